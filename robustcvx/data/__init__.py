@@ -1,0 +1,1 @@
+"""Intake, checks, and passes over blocks of rows."""

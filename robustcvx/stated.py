@@ -1,0 +1,40 @@
+"""The base of everything that a user states: models, losses, constraints and penalties."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+
+class Stated:
+    """A frozen dataclass that prints as the shortest call that makes it."""
+
+    def _set(self, **fields: Any) -> None:
+        """Store checked values, from ``__post_init__``."""
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        shown = []
+        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        for field in sorted(fields, key=lambda field: bool(field.kw_only)):
+            value = getattr(self, field.name)
+            if field.default is dataclasses.MISSING:
+                shown.append(show(value))
+            elif field.repr and show(value) != show(field.default):
+                shown.append(f"{field.name}={show(value)}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def show(value: Any) -> str:
+    if type(value) is float:
+        return f"{value:.12g}"
+    if isinstance(value, tuple):
+        shown = [show(item) for item in (value if len(value) <= 6 else value[:3])]
+        return f"({', '.join(shown if len(value) <= 6 else [*shown, '...', show(value[-1])])})"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {show(item)}" for key, item in value.items()) + "}"
+    if callable(value) and hasattr(value, "__name__"):
+        return str(value.__name__)
+    return repr(value)

@@ -1,0 +1,1 @@
+"""Curves that can be fitted, one file per model."""

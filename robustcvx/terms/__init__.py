@@ -1,0 +1,1 @@
+"""Losses, constraints and penalties."""

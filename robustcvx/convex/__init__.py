@@ -1,0 +1,1 @@
+"""The convex engine: an exact presolve in front of cvxpy."""

@@ -1,0 +1,101 @@
+"""Minimise a sum of parts under a side: pilot, recentre, fold, solve, check."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from robustcvx.arrays import Array
+from robustcvx.convex.fold import narrow_bands, presolved, summed_loss
+from robustcvx.convex.formulation import solve_folded
+from robustcvx.convex.minimax import exchange, native_minimax
+from robustcvx.convex.pilot import Pilot, find_pilot, is_tall, kinked_pilot
+from robustcvx.convex.side import Side
+from robustcvx.convex.solvers import Solver
+from robustcvx.convex.start import joint_measure
+from robustcvx.convex.system import Part, slots
+from robustcvx.convex.tall import approach
+from robustcvx.errors import SolverError
+from robustcvx.solver_names import NATIVE
+
+
+class Optimum(NamedTuple):
+    z: Array
+    losses: list[float]  #: each part's summed loss
+    unit: float  #: a typical residual, never zero
+
+
+def minimise(
+    parts: Sequence[Part], side: Side | None, solver: Solver | None, z: Array | None = None
+) -> Optimum:
+    """The optimum, from the solver in force; for a nonconvex loss, the minimum below ``z``.
+
+    With no solver, as for refits that the user never sees, the pilot's answer serves if it converged.
+    """
+    presolve = solver is None or solver.presolve or solver.name == NATIVE
+    if all(part.loss.slopes is not None for part in parts) and any(map(is_tall, parts)):
+        pilot, bands = approach(parts, side, z)
+
+        def solve_kept(kept: list[Part], centre: Array) -> Array | None:
+            if not all(part.system.rows.count for part in kept):
+                return None
+            inner = kinked_pilot(kept, side, joint_measure(kept, centre)[0])
+            if not inner.converged and any(part.pull is not None for part in kept):
+                return None
+            return _finish(kept, side, solver if presolve else None, inner, False).z
+
+        z, losses = presolved(parts, bands, solve_kept)
+        return (
+            Optimum(z, losses, pilot.unit)
+            if presolve
+            else _finish(parts, side, solver, pilot._replace(z=z, slopes=None))
+        )
+    return _finish(parts, side, solver, find_pilot(parts, side, z))
+
+
+def _finish(
+    parts: Sequence[Part], side: Side | None, solver: Solver | None, pilot: Pilot, needs_losses: bool = True
+) -> Optimum:
+    is_native = solver is not None and solver.name == NATIVE
+    if pilot.converged and (solver is None or is_native):
+        losses = [summed_loss(part, pilot.z[slot]) for part, slot in slots(parts) if needs_losses]
+        return Optimum(pilot.z, losses, pilot.unit)
+    if not parts[0].loss.is_sum and len(parts) == 1 and (solver is None or solver.presolve or is_native):
+        return _minimax(parts[0], side, solver or Solver(), pilot)
+    if is_native:
+        raise SolverError('The native solver did not converge on these data. Leave out solver="native".')
+    if not pilot.converged and not all(part.loss.is_convex for part in parts):
+        raise SolverError("Reweighting did not converge. Try a larger f_scale, or a convex loss.")
+    final = solver or Solver()
+    if side is not None:
+        side.narrow(pilot.z, pilot.unit)
+    if pilot.slopes is not None:
+        parts = [part.on(part.system.stacked()) for part in parts]
+    unit = pilot.unit if all(part.loss.is_sum for part in parts) else _widest(parts, pilot)
+
+    def solve(folded: list[Part], centre: Array) -> Array | None:
+        is_optimal = pilot.converged and side is None
+        return solve_folded(folded, side, final, centre, unit, is_optimal)
+
+    z, losses = presolved(parts, narrow_bands(parts, pilot, final.presolve), solve)
+    return Optimum(z, losses, pilot.unit)
+
+
+def _widest(parts: Sequence[Part], pilot: Pilot) -> float:
+    return max(
+        pilot.unit, *(summed_loss(part, pilot.z[slot]) for part, slot in slots(parts) if not part.loss.is_sum)
+    )
+
+
+def _minimax(part: Part, side: Side | None, solver: Solver, pilot: Pilot) -> Optimum:
+    def solve(kept: Part, centre: Array, unit: float) -> Array | None:
+        if solver.name == NATIVE:
+            return native_minimax(kept, centre, unit)
+        return solve_folded([kept], side, solver, centre, unit, False)
+
+    if side is not None:
+        side.narrow(pilot.z, pilot.unit)
+    z, worst = exchange(part, pilot, solve)
+    return Optimum(z, [worst], float(np.maximum(pilot.unit, worst)))

@@ -1,0 +1,237 @@
+"""The cvxpy problems: the folded one that a solver gets, and the textbook one that a user can ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from robustcvx.arrays import Array, clip, total
+from robustcvx.convex.conic import Compiled
+from robustcvx.convex.side import Side, compact
+from robustcvx.convex.solvers import Solver
+from robustcvx.convex.statement import Statement, flattened
+from robustcvx.convex.system import Part, slots
+from robustcvx.errors import SolverError
+from robustcvx.running import CVXPY_LOCK, record
+from robustcvx.solver_names import DEFAULT
+from robustcvx.terms.losses import L2, Loss
+
+_FAR = 1e3  #: on a straight tail, no residual reaches the solver larger than this many typical ones
+
+
+class Rows(NamedTuple):
+    """Residuals ``target`` − ``matrix`` · variable under a loss."""
+
+    loss: Loss
+    matrix: Array
+    target: Array
+    weights: Array | None
+
+    def cost(self, variable: Any, unit: float = 1.0, cost: float = 1.0) -> Any:
+        return self.loss.expression(self.target - compact(self.matrix) @ variable, self.weights, unit, cost)
+
+
+def textbook(rows: Sequence[Rows], statement: Statement, planes: Sequence[Array]) -> tuple[Any, Any]:
+    """The whole problem in the model's coefficients, and their variable. ``planes`` has each condition's rows."""
+    import cvxpy as cp
+
+    with CVXPY_LOCK:
+        variable = cp.Variable(statement.size, name="coef")
+        objective, returned = statement.functions(variable)
+        first, losses = 0, []
+        for each in rows:
+            size = each.matrix.shape[1]
+            losses.append(each.cost(variable if len(rows) == 1 else variable[first : first + size]))
+            first += size
+        objective = (
+            sum(losses[1:], losses[0])
+            if objective.is_constant() and not objective.value
+            else sum(losses, objective)
+        )
+        if len(squares := statement.squares):
+            objective = objective + cp.sum_squares(squares[:, :-1] @ variable + squares[:, -1])
+        constraints = []
+        for condition, own in zip(statement.stated_conditions, planes, strict=False):
+            values = compact(own[:, :-1]) @ variable
+            constraints.append(values == -own[:, -1] if condition.is_equality else values >= -own[:, -1])
+        return cp.Problem(cp.Minimize(objective), constraints + flattened(returned)), variable
+
+
+def check_ability(solver: Solver, losses: Sequence[Loss], side: Side | None) -> None:
+    """Refuse a solver that cannot take the whole problem, even if it could take this folded one."""
+    import cvxpy as cp
+
+    if solver.name == DEFAULT:
+        return
+    with CVXPY_LOCK:
+        r = cp.Variable(2)
+        objective = sum((loss if loss.is_convex else L2()).expression(r, None) for loss in losses)
+        constraints = [r >= 0]
+        if side is not None:
+            step = cp.Variable(side.size + len(side.others))
+            penalties, more, _ = side.to_cvxpy(step, np.zeros(side.size), side.scale, 1.0, False)
+            objective, constraints = objective + penalties, constraints + more
+        solver.refuse_unless_it_takes(cp.Problem(cp.Minimize(objective), constraints))
+
+
+def solve_folded(
+    parts: Sequence[Part], side: Side | None, solver: Solver, centre: Array, unit: float, is_optimal: bool
+) -> Array | None:
+    """The solver's optimum of the parts that were folded at ``centre``, or None if it found none.
+
+    The problem is stated in steps from the centre, in units of a typical residual. ``is_optimal`` says
+    that the centre is a pilot which converged, so that a worse answer can be recognised as false.
+    """
+    import cvxpy as cp
+
+    record("solver_rows", sum(part.system.rows.count for part in parts))
+    z, everything = centre, False
+    for _ in range(100):
+        with CVXPY_LOCK:
+            folded = _Folded(parts, side, centre, z, unit, everything)
+        solution = solver.run(folded.problem)
+        if solution.status in (cp.USER_LIMIT, cp.INFEASIBLE) and (solver.options or not side):
+            raise SolverError(
+                f"{solver.name} stopped with the status {solution.status!r}. Check solver_options."
+            )
+        if solution.status != cp.OPTIMAL:
+            if side is None or everything:
+                return None
+            side.planes.working |= side.planes.slack(z) < 1e6 * unit
+            everything = True
+            continue
+        step = np.ravel(solution.primal_vars[folded.step.id])[: len(z)]
+        if side is not None and not folded.read(solution):
+            everything = True
+            continue
+        if is_optimal and z is centre and solution.opt_val > folded.at_centre + folded.allowance:
+            raise SolverError(
+                f"{solver.name} calls a point optimal that is worse than one already found. "
+                "Tighten its tolerances in solver_options, or use another solver."
+            )
+        answer = z + unit * step
+        if folded.is_stretched(step):
+            z, unit = answer, _new_unit(parts, answer, unit)
+            continue
+        if side is None:
+            return answer
+        if (settled := _within_constraints(side, answer, unit)) is not None:
+            return settled
+    raise SolverError(f"{solver.name} did not meet the constraints to their tolerance. Try another solver.")
+
+
+def _new_unit(parts: Sequence[Part], z: Array, unit: float) -> float:
+    sizes = [
+        np.abs(part.system.whole.residuals(z[slot])) for part, slot in slots(parts) if part.system.rows.count
+    ]
+    return max([unit, *(float(np.median(each)) for each in sizes)])
+
+
+def _within_constraints(side: Side, z: Array, unit: float) -> Array | None:
+    """z, exactly within the constraints, if only a solver's tolerance is in the way. Else add planes."""
+    planes = side.planes
+    if not len(planes.rows):
+        return z
+    landed = planes.landed(z, side.multipliers, unit)
+    planes.working |= planes.violated(z, side.scale)
+    nearest = planes.nearest(landed, side.scale)
+    if (
+        nearest is not None
+        and np.abs(nearest - z).max() <= 1e-7 * max(unit, side.scale) + 1e-14 * np.abs(z).max()
+    ):
+        return nearest
+    return landed if nearest is None and planes.shortfall(landed).max() <= 1e-9 * side.scale else None
+
+
+class _Folded:
+    """The cvxpy problem in steps from z. The parts' quadratic terms are about ``centre``."""
+
+    def __init__(
+        self, parts: Sequence[Part], side: Side | None, centre: Array, z: Array, unit: float, everything: bool
+    ) -> None:
+        import cvxpy as cp
+
+        self.step = cp.Variable(len(z) + (0 if side is None else len(side.others)))
+        self.at_centre, self._clipped = 0.0, []
+        cost = max(part.loss.cost(unit) * _typical_weight(part) for part in parts)
+        terms: list[Any] = []
+        constraints: list[Any] = []
+        pull, self.allowance = np.zeros(self.step.size), 0.0
+        for part, slot in slots(parts):
+            own = self.step if slot.stop - slot.start == self.step.size else self.step[slot]
+            if part.pull is not None:
+                pull[slot] = part.pull
+            if part.hessian is not None:
+                pull[slot] -= part.hessian @ (z - centre)[slot]
+                terms.append(
+                    cp.quad_form(
+                        own, _semidefinite(part.hessian) * (0.5 * unit * unit / cost), assume_PSD=True
+                    )
+                )
+                self.allowance += 1e-7 * part.hessian.trace() * unit * unit / cost / len(part.hessian)
+            if part.system.rows.count:
+                rows = self._rows(part, z[slot], slot, unit)
+                if part.loss.is_opaque:
+                    term, more = _rescaled(rows, own, unit, cost)
+                    constraints += more
+                else:
+                    term = rows.cost(own, unit, cost)
+                    values = part.loss.value(unit * rows.target) / cost
+                    self.at_centre += total(values, rows.weights).item() if part.loss.is_sum else values.max()
+                terms.append(term)
+        if pull.any():
+            terms.append((-unit / cost * pull) @ self.step)
+        self.allowance += 1e-5 * (1 + self.at_centre) + 1e-7 * np.abs(pull).sum() * unit / cost
+        if side is not None:
+            penalties, more, self.read = side.to_cvxpy(self.step, z, unit, cost, everything)
+            terms, constraints = [*terms, penalties], constraints + more
+        self.problem = cp.Problem(cp.Minimize(sum(terms[1:], terms[0])), constraints)
+
+    def _rows(self, part: Part, z: Array, slot: slice, unit: float) -> Rows:
+        view, loss = part.system.whole, part.loss
+        matrix, r = view.matrix.dense(), view.residuals(z)
+        if loss.is_sum:
+            for far in (_FAR * unit * 10.0**power for power in (2, 1, 0)):
+                near = clip(r, -far, far)
+                if (near != r).any():
+                    slope = loss.slope(r)
+                    is_straight = (near != r) & (np.abs(loss.slope(near / 2) - slope) <= 1e-9 * np.abs(slope))
+                    self._clipped.append((matrix[is_straight], slot, far / unit / 2))
+                    r = np.where(is_straight, near, r)
+        return Rows(loss, matrix, r / unit, view.weights)
+
+    def is_stretched(self, step: Array) -> bool:
+        """Whether the step was too long to be accurate, or for the clipped rows to have stayed on their tails."""
+        reached = (np.abs(rows @ step[slot]).max(initial=0) > limit for rows, slot, limit in self._clipped)
+        return bool(np.abs(step).max() > _FAR) or any(reached)
+
+
+def _typical_weight(part: Part) -> float:
+    weights = part.system.rows.held.weights
+    if weights is None or not part.loss.is_sum:
+        return 1.0
+    if len(weights):
+        return float(weights.mean())
+    assert part.hessian is not None
+    return float(part.hessian.diagonal().max()) / 100 or 1.0
+
+
+def _semidefinite(hessian: Array) -> Array:
+    hessian = (hessian + hessian.T) / 2
+    return np.where(np.abs(hessian) > 1e-15 * hessian.diagonal().max(), hessian, 0)
+
+
+def _rescaled(rows: Rows, own: Any, unit: float, cost: float) -> tuple[Any, list[Any]]:
+    """The cost of a loss that is written in the user's units, with its inner variables in ours."""
+    import cvxpy as cp
+
+    r = cp.Variable(len(rows.target))
+    conic = Compiled(rows.loss.expression(r, rows.weights, unit, cost), [], r).conic
+    conic = conic.rebased(scipy.sparse.eye_array(r.size), np.ones(r.size))
+    inner = cp.Variable(len(conic.q) - r.size) if len(conic.q) > r.size else np.empty(0)
+    v = cp.hstack([r, inner])
+    objective, constraints, _ = conic.to_cvxpy(v, np.zeros(len(conic.q)), 1.0, 1.0)
+    return objective, [*constraints, r == rows.target - compact(rows.matrix) @ own]

@@ -1,0 +1,84 @@
+"""A first fit that no outlier in y can drag away, and the scale of its residuals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from robustcvx.arrays import Array, clip, largest, weighted
+from robustcvx.convex.side import Side, stepper
+from robustcvx.convex.steps import free_step
+from robustcvx.convex.system import Part, View, slots
+from robustcvx.data.order import quantile
+from robustcvx.models.matrix import diagonal
+from robustcvx.running import tick
+from robustcvx.scale import median_scale, rounding
+
+#: The least typical residual, in units of rounding. Solvers' tolerances are shares of it.
+ABOVE_ROUNDING = 1e4
+
+
+class Start(NamedTuple):
+    z: Array
+    unit: Array  #: a typical residual, never zero
+    noise: Array  #: the rounding error of a residual
+
+
+def measure(view: View, z: Array) -> tuple[Start, Array]:
+    """The scale of the residuals at z, and the residuals."""
+    fitted = view.matrix.dot(z)
+    r, noise = view.y - fitted, rounding(fitted)
+    return Start(z, np.maximum(median_scale(r, view.weights), ABOVE_ROUNDING * noise), noise), r
+
+
+def rough_fit(view: View) -> Start:
+    """Least squares on y pulled in towards its median, then Huber reweighting while the scale falls."""
+    matrix, y, weights = view.matrix, view.y, view.weights
+    middle = quantile(y, weights)
+    reach = 4 * median_scale(y - middle, weights)
+    gram = view.gram()
+    ridge = 1e-12 * largest(np.diagonal(gram, axis1=-2, axis2=-1))[..., None] * np.eye(matrix.shape[1])
+    pull = matrix.tdot(weighted(clip(y, middle - reach, middle + reach), weights))
+    z = free_step(gram + ridge)(pull)
+    start, r = measure(view, z)
+    for _ in range(60):
+        hessian, pull = _reweighted(view, r, start.unit)
+        previous = start.unit
+        start, r = measure(view, start.z + np.nan_to_num(free_step(hessian + 1e-3 * ridge)(pull)))
+        if (start.unit > 0.8 * previous).all():
+            break
+    return start
+
+
+def _reweighted(view: View, r: Array, unit: Array) -> tuple[Array, Array]:
+    tick("pilot_iterations")
+    weights = weighted(unit / np.maximum(np.abs(r), unit), view.weights)
+    return view.matrix.gram(weights), view.matrix.tdot(weights * r)
+
+
+def joint_measure(parts: Sequence[Part], z: Array) -> tuple[Start, list[Array]]:
+    found = [measure(part.system.whole, z[..., slot]) for part, slot in slots(parts)]
+    unit, noise = (np.max([start[field] for start, _ in found], axis=0) for field in (1, 2))
+    return Start(z, unit, noise), [r for _, r in found]
+
+
+def held_start(parts: Sequence[Part], side: Side, z: Array) -> Start:
+    """From a free fit z, a rough fit under the constraints and penalties, which may hold it far away."""
+    start, residuals = joint_measure(parts, z)
+    for _ in range(30):
+        unit = side.scale = start.unit.item()
+        models = [
+            _reweighted(part.system.whole, r, start.unit) for part, r in zip(parts, residuals, strict=True)
+        ]
+        factors = [2 * part.loss.cost(unit) / unit / unit for part in parts]  # to the units of the objective
+        hessian = diagonal([factor * model[0] for factor, model in zip(factors, models, strict=True)])
+        pull = np.concatenate([factor * model[1] for factor, model in zip(factors, models, strict=True)])
+        hessian = hessian + 1e-9 * hessian.diagonal().max() * np.eye(len(z))
+        delta = np.nan_to_num(stepper(side, hessian, start.z, unit)(pull))
+        start, residuals = joint_measure(parts, start.z + delta)
+        if 0.5 * unit < start.unit < 2 * unit:
+            break
+    side.scale = start.unit.item()
+    return start

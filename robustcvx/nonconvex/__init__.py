@@ -1,0 +1,1 @@
+"""Nonconvex losses and nonlinear models."""

@@ -1,0 +1,168 @@
+"""Nonlinear models under any loss, constraint and penalty, as a sequence of linear fits.
+
+Each round fits the model's tangent on the convex engine, with a Levenberg term that keeps the step short.
+Newton corrections then bring the step back onto the constraints, and it is kept only if the objective falls.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robustcvx.arrays import Array, clip, weighted
+from robustcvx.convex.clash import raise_if_clashing
+from robustcvx.convex.linear import Problem
+from robustcvx.convex.side import Side
+from robustcvx.convex.solvers import Solver
+from robustcvx.convex.statement import Statement, items
+from robustcvx.convex.system import plain_operator
+from robustcvx.convex.whitening import whiten
+from robustcvx.data.rows import Block
+from robustcvx.errors import InfeasibleError, SolverError
+from robustcvx.nonconvex.descent import Surface
+from robustcvx.task import Solution, Task
+from robustcvx.terms.curve import Affine
+from robustcvx.terms.losses import Loss
+
+
+def tangent_statement(
+    task: Task, coef: Array, with_penalties: bool = True, box: Array | None = None
+) -> Statement:
+    """The constraints, penalties and bounds, in steps from ``coef``."""
+    curves, limits = [Affine(task.design, task.data, coef)], task.design.limits - coef
+    limits = limits if box is None else clip(limits, -box, box)
+    penalties = items("penalties", task.penalties, curves) if with_penalties else []
+    return Statement(items("constraints", task.constraints, curves), penalties, len(coef), limits)
+
+
+class Point(NamedTuple):
+    coef: Array
+    statement: Statement
+    penalty: float
+
+
+class Sequence:
+    def __init__(self, surface: Surface, loss: Loss) -> None:
+        self.surface, self.loss, self.task = surface, loss, surface.task
+
+    def _lengths(self, coef: Array) -> Array:
+        """How far each parameter moves the fit: the root mean square of the Jacobian's columns."""
+        held = self.task.rows.held
+        lengths = np.sqrt(
+            weighted(self.surface.jacobian(held, coef).T ** 2, held.weights).sum(axis=1) / held.total
+        )
+        return np.where(
+            lengths > 0, lengths, self.surface.scale(coef).unit / np.where(coef != 0, np.abs(coef), 1)
+        )
+
+    def feasible(self, coef: Array, lengths: Array) -> Array | None:
+        """A point near ``coef`` that meets the constraints; None if the corrections do not settle."""
+        unit, limits = self.surface.scale(coef).unit, self.task.design.limits
+        if not np.isfinite(unit):
+            return None
+        for _ in range(30 if self.task.constraints else 0):
+            side = Side(
+                tangent_statement(self.task, coef, False), np.diag(1 / lengths), np.full(len(coef), unit), 1.0
+            )
+            side.scale, zero = unit, np.zeros(len(coef))
+            try:
+                move = side.stepper(np.eye(len(coef)), zero, unit)(zero)
+            except SolverError:
+                return None
+            for _ in range(30):
+                moved = clip(coef + move / lengths, *limits)
+                if np.isfinite(self.surface.objective(self.loss, moved)):
+                    break
+                move = move / 2
+            coef = moved
+            if (
+                np.abs(move).max()
+                <= (1e-4 if side.has_cones else 1e-7) * unit + 1e-14 * np.abs(coef * lengths).max()
+            ):
+                return coef
+        return None if self.task.constraints else coef
+
+    def _point(self, coef: Array, otherwise: float) -> Point:
+        statement = tangent_statement(self.task, coef)
+        penalty = statement.penalty_at(np.zeros(len(coef)))
+        return Point(coef, statement, otherwise if penalty is None else penalty)
+
+    def _tangent(self, coef: Array, statement: Statement, lengths: Array) -> Problem:
+        design, steps = self.task.design, self.surface.steps
+
+        def tangent(block: Block) -> Block:
+            return block._replace(
+                x=design.matrix(block.x, coef, steps=steps), y=block.y - design.predict(block.x, coef)
+            )
+
+        system, _ = whiten(
+            self.task.rows.changed(tangent), plain_operator, len(coef), design.block, np.diag(lengths)
+        )
+        return Problem([system], [self.loss], statement)
+
+    def minimum(self, coef: Array) -> Point | None:
+        """The local minimum below ``coef``; None if no point near it meets the constraints."""
+        lengths = self._lengths(coef)
+        if (start := self.feasible(coef, lengths)) is None:
+            return None
+        point, damping, zero = self._point(start, np.inf), 1e-4, np.zeros(len(coef))
+        size = self.task.rows.total if self.loss.is_sum else 1.0
+        for _ in range(500):
+            scale, lengths = (
+                self.surface.scale(point.coef),
+                np.maximum(lengths / 2, self._lengths(point.coef)),
+            )
+            cost = self.loss.cost(scale.unit) * size
+            brake = np.diag(np.sqrt(damping * cost) / scale.unit * lengths)
+            problem = self._tangent(point.coef, point.statement.with_squares(np.c_[brake, zero]), lengths)
+            assert problem.side is not None
+            step = problem.basis @ problem.minimise(None, zero).z
+            moved = self.feasible(clip(point.coef + step, *self.task.design.limits), lengths)
+            gain, trial = -np.inf, point
+            if moved is not None:
+                trial = self._point(moved, problem.side.penalty(step) - float(np.square(brake @ step).sum()))
+                gain = point.penalty - trial.penalty - self.surface.change(self.loss, point.coef, moved)
+            is_short = np.abs(step * lengths).max() <= 1e-7 * scale.unit + scale.noise
+            point = trial if gain > 0 else point
+            if (
+                is_short
+                or (abs(gain) <= (1e-11 + scale.noise / scale.unit / 64) * cost and damping < 1)
+                or damping > 1e9
+            ):
+                return point
+            damping = max(damping / 5, 1e-12) if gain > 0 else max(damping * 10, 1e-6)
+        raise SolverError(
+            f"No minimum was reached: the objective still falls at {self.surface.describe(point.coef)}. "
+            "The best fit may lie at infinity: add bounds, fix a parameter, or start nearer."
+        )
+
+    def finish(self, point: Point, solver: Solver | None) -> Solution:
+        """The last step, by the solver in force. It stays in a box in which the tangent is exact."""
+        coef, limits = point.coef, self.task.design.limits
+        lengths, unit = self._lengths(coef), self.surface.scale(coef).unit
+        problem = self._tangent(coef, tangent_statement(self.task, coef, box=1e-5 * unit / lengths), lengths)
+        (found,) = problem.solutions(problem.minimise(solver, np.zeros(len(coef))), (solver or Solver()).name)
+        coef = coef + found.coef
+        for bound in (np.zeros(len(coef)),) * point.statement.has_functions + tuple(limits):
+            coef = np.where(np.abs(coef - bound) * lengths <= 1e-8 * unit, bound, coef)
+        found.coef, found.status = clip(coef, *limits), "converged"
+        found.objective = (
+            self.surface.objective(self.loss, found.coef) + self._point(found.coef, point.penalty).penalty
+        )
+        return found
+
+
+def explain_failure(surface: Surface, starts: list[Array]) -> Exception:
+    """Why no start led to a point within the constraints. They clash only if they do on every tangent."""
+    errors: list[Exception] = []
+    for coef in starts:
+        try:
+            raise_if_clashing(
+                tangent_statement(surface.task, coef, False), np.zeros(len(coef)), surface.scale(coef).unit
+            )
+        except InfeasibleError as error:
+            errors.append(error)
+    if len(errors) == len(starts):
+        return errors[0]
+    return SolverError("No parameters were found that meet the constraints. Give a start that meets them.")

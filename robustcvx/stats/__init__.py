@@ -1,0 +1,1 @@
+"""Noise, uncertainty, outlier flags and selection."""

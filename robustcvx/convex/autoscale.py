@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,15 +50,17 @@ def fixed_point(
     done = np.zeros(scale.shape, bool)
     previous: tuple[Array, Array] | None = None
     r = system.whole.residuals(z) if system.is_small else None
-    for iteration in range(40):
+    blend: Any = 0.2  # then in step with the steps, which keeps them bounded and the convergence quadratic
+    for _ in range(40):
         tick("pilot_iterations")
-        now, blend = loss.at(loss.tuning * scale), 0.1 if iteration == 0 else 0
+        now = loss.at(loss.tuning * scale)
         if r is None:
             pull, hessian = system.sum(lambda view: local_model(view, now, view.residuals(z), blend))  # noqa: B023
         else:
             pull, hessian = local_model(system.whole, now, r, blend)
         delta = np.where(done, 0, stepper(side, hessian, z, scale)(pull))
         size = largest(delta)
+        blend = np.where(size > 1e-3 * scale, np.minimum(3 * size / scale, 1), 0)
         is_lost = ~(size < 100 * start.unit) | (scale < 1e-3 * start.unit)
         z = z + np.where(is_lost, 0, delta)
         if r is None:

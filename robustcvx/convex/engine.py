@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from robustcvx.convex.start import joint_measure
 from robustcvx.convex.system import Part, slots
 from robustcvx.convex.tall import approach
 from robustcvx.errors import SolverError
-from robustcvx.solver_names import NATIVE
+from robustcvx.solver_names import DEFAULT, NATIVE
 
 
 class Optimum(NamedTuple):
@@ -90,12 +90,16 @@ def _widest(parts: Sequence[Part], pilot: Pilot) -> float:
 
 
 def _minimax(part: Part, side: Side | None, solver: Solver, pilot: Pilot) -> Optimum:
-    def solve(kept: Part, centre: Array, unit: float) -> Array | None:
-        if solver.name == NATIVE:
-            return native_minimax(kept, centre, unit)
-        return solve_folded([kept], side, solver, centre, unit, False)
+    def on(chosen: Solver) -> Callable[[Part, Array, float], Array | None]:
+        if chosen.name == NATIVE:
+            return native_minimax
+        return lambda kept, centre, unit: solve_folded([kept], side, chosen, centre, unit, False)
 
     if side is not None:
         side.narrow(pilot.z, pilot.unit)
-    z, worst = exchange(part, pilot, solve)
+    if solver.name not in (DEFAULT, NATIVE):  # first-order solvers need to start at the answer
+        pilot = pilot._replace(z=exchange(part, pilot, on(Solver()))[0], converged=True)
+        if side is not None:
+            side.narrow(pilot.z, pilot.unit)
+    z, worst = exchange(part, pilot, on(solver))
     return Optimum(z, [worst], float(np.maximum(pilot.unit, worst)))

@@ -65,7 +65,7 @@ class Band:
         """The rows that leave their folded model when the fitted values move so."""
         (slope, curvature), new = self.model(r), r - moved
         mismatch = self.loss.slope(new) - (slope if curvature is None else slope - curvature * moved)
-        allowed = 1e-7 * self.loss.cost(self.unit) / self.unit
+        allowed = (1e-7 if self.loss.is_convex else 3e-5) * self.loss.cost(self.unit) / self.unit
         rows = np.flatnonzero(np.abs(mismatch) > (allowed if curvature is None else allowed + self.noise))
         return rows[self.distance(new[rows]) > 3e-9 * self.unit + self.noise]
 

@@ -93,7 +93,7 @@ def solve_folded(
         with CVXPY_LOCK:
             folded = _Folded(parts, side, centre, z, unit, everything)
         solution = solver.run(folded.problem)
-        if solution.status in (cp.USER_LIMIT, cp.INFEASIBLE) and (solver.options or not side):
+        if solution.status in (cp.USER_LIMIT, cp.OPTIMAL_INACCURATE) and solver.options:
             raise SolverError(
                 f"{solver.name} stopped with the status {solution.status!r}. Check solver_options."
             )

@@ -2,7 +2,7 @@
 
 With loss(r) = max(low·r, high·r), write r = u − v with u, v ≥ 0, and let d in [low, high] be each row's
 slope. At the optimum, Xᵀ(w·d) + pull balances the constraints and penalties, and u·(high − d) and
-v·(d − low) are zero. Newton's method on these, with both products held at μ, needs one p × p system
+v·(d − low) are zero. Newton's method on these, with the products held at μ·high and −μ·low, needs one p × p system
 
     XᵀQX δ = Xᵀ(w·d + Q·(r − t)) + pull,    Q = w / (u/(high − d) + v/(d − low))
 
@@ -54,7 +54,10 @@ def interior_point(
     matrix, r, weights, low, high, pull, z = problem
     half = (high - low) / 2
     r = clip(r, -1e100 * spread, 1e100 * spread)
-    x, s = _centred(r, spread, half)  # x = (u, v) and s = (high − d, d − low)
+    tilt = np.array([high / half, -low / half]).reshape(2, *[1] * (r.ndim - 1), -1)
+    reach = 0.6 * spread / tilt.min()  # an extreme quantile lies far from a start near the median
+    x = _centred(r, reach, tilt)  # (u, v)
+    s = tilt * (half * reach) / x  # (high − d, d − low)
     mass = total(np.ones(r.shape[-1]), weights)
     per_unit = mass * np.mean(half)
     unit, infeasible = spread, np.ones_like(spread)
@@ -101,7 +104,7 @@ def interior_point(
         reached = gap * (1 - primal) + (dual - primal - primal * dual) * linear - primal * dual * square
         mu = np.maximum(reached / gap, 0) ** 3 * gap / (2 * mass)
 
-        relative = (1 + ds) * ds + mu / (x * s if weights is not None else products)
+        relative = (1 + ds) * ds + (mu * tilt) / (x * s if weights is not None else products)
         aim = relative * x
         delta, moved, ds = direction(r - aim[0] + aim[1], False)
         dx = relative - ds
@@ -134,12 +137,13 @@ def interior_point(
     return Interior(z, slopes, unit, done)
 
 
-def _centred(r: Array, spread: Array, half: Any) -> tuple[Array, Array]:
-    ratio = np.abs(r) / spread
-    small = 0.5 * spread * (1 + 1 / (np.sqrt(1 + ratio * ratio) + ratio))
+def _centred(r: Array, spread: Array, tilt: Array) -> Array:
+    """The u and v with u − v = r at which a point with u·(high − d) ∝ tilt[0] and v·(d − low) ∝ tilt[1] exists."""
+    ratio, other = np.abs(r) / spread, np.where(r > 0, tilt[1], tilt[0])
+    root = np.sqrt(np.square(1 - ratio) + 2 * other * ratio)
+    small = spread * np.where(ratio < 1, (1 - ratio + root) / 2, other * ratio / (root + ratio - 1))
     above = np.maximum(r, 0)
-    x = np.stack([small + above, small + (above - r)])
-    return x, half * spread / x
+    return np.stack([small + above, small + (above - r)])
 
 
 def _sum(pair: Array) -> Array:

@@ -19,8 +19,8 @@ def exchange(
     """The optimum and its largest residual. ``solve`` takes the kept rows, a centre and a unit."""
     system, z = part.system, pilot.z
     batch = 3 * system.size + 3
-    kept = [system.sample(batch).rows.held._replace(weights=None)]
-    level = 0.0
+    kept = [] if pilot.converged else [system.rows.sample(batch)._replace(weights=None)]
+    level = 0.999 * _farther(part, z, np.inf, batch)[0] if pilot.converged else -1.0
     for attempt in range(200):
         worst, farther = _farther(part, z, level, batch)
         if attempt and farther is None:
@@ -32,7 +32,7 @@ def exchange(
             break
         z, reached = found, float(np.abs(few.system.whole.residuals(found)).max())
         is_accurate = max(reached, pilot.unit) > 1e-2 * unit
-        level = reached * (1 + 1e-9) + pilot.noise if is_accurate else 0.0
+        level = reached * (1 + 1e-9) + pilot.noise if is_accurate else -1.0
         pilot = pilot._replace(noise=max(pilot.noise, 1e-14 * float(np.abs(z).max())))
     raise SolverError("The solver found no optimum that all rows agree with. Try another solver.")
 

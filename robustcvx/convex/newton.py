@@ -79,7 +79,7 @@ def newton(
     reach = parts[0].loss.reach if len(parts) == 1 else min(part.loss.reach for part in parts)
     small = np.minimum(unit, reach)
     blends = np.full((*z.shape[:-1], 1), blend)
-    done = np.zeros(blends.shape, bool)
+    done, drop = np.zeros(blends.shape, bool), np.full(blends.shape, 10.0)
     # The ridge bounds the step in directions that no row resists, as when all rows there are outliers.
     ridge = 1e-11 * sum(part.system.rows.total for part in parts) * np.min(small / unit) * np.eye(z.shape[-1])
     pull, hessian = joint_model(parts, z, blends)
@@ -87,15 +87,13 @@ def newton(
         tick("pilot_iterations")
         delta = stepper(side, hessian + ridge, z, unit)(pull)
         size = largest(delta)
-        is_last = ~done & (
-            size <= np.maximum(np.where(blends <= 1e-2, tolerance, 1e-4 * tolerance) * small, noise)
-        )
+        is_last = ~done & (size <= np.maximum(tolerance / (1 + 100 * blends) * small, noise))
         z, done = np.where(is_last, z + delta, z), done | is_last
         if (done | (blends > 1e8)).all():
             break
         is_usable = np.isfinite(size) & ~done
         delta = np.where(is_usable, delta, 0)
-        lower = np.where(blends > 2e-4, blends / 10, 0)
+        lower = np.where(blends > 2e-4, blends / drop, 0)
         is_good = is_usable
         if is_usable.any():
             new_pull, new_hessian = joint_model(parts, z + delta, lower)
@@ -107,6 +105,7 @@ def newton(
             if z.ndim > 1:  # a stack's steps come from no Cholesky factor, so they may not point downhill
                 is_good = is_good & (allowed > 0)
         z = np.where(is_good, z + delta, z)
-        blends = np.where(is_good, lower, np.where(done, blends, np.maximum(blends * np.sqrt(10), 1e-2)))
+        drop = np.where(is_good, np.minimum(drop**1.5, 30), 1.2)  # after a refusal, come down with care
+        blends = np.where(is_good, lower, np.where(done, blends, np.maximum(blends * 4, 1e-2)))
         pull, hessian = (new_pull, new_hessian) if (is_good | done).all() else joint_model(parts, z, blends)
     return Newton(z, done)

@@ -76,7 +76,7 @@ def kinked_pilot(parts: Sequence[Part], side: Side | None, start: Start, toleran
     tolerance = tolerance or (1e-11 if side is None or side.is_smooth else 1e-7 if side.has_cones else 1e-8)
     floor = np.maximum(1e-4 * start.unit, ABOVE_ROUNDING * start.noise)
     problem = _kinked(parts, start.z)
-    found = interior_point(problem, side, 0.5 * start.unit, floor, start.noise / 100, tolerance)
+    found = interior_point(problem, side, start.unit, floor, start.noise / 100, tolerance)
     if not found.converged and all(part.pull is None for part in parts):
         distance = np.abs(problem.residuals)
         off = distance[distance > 100 * start.unit]

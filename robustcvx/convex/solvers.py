@@ -15,33 +15,30 @@ from robustcvx.errors import SolverError, SpecError
 from robustcvx.running import CVXPY_LOCK, record, tick, time_left
 from robustcvx.solver_names import DEFAULT, LEAST_SQUARES, NATIVE, installed, name_of
 
-#: Options for a tolerance and a number of seconds. The solvers' own defaults stop far too early.
-_OPTIONS: dict[str, Callable[[float, float], dict[str, Any]]] = {
-    "CLARABEL": lambda tol, seconds: (
-        dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), tol / 10)
-        | {"time_limit": seconds, "max_threads": 1}
-    ),
-    "SCS": lambda tol, seconds: {
-        "eps_abs": tol,
-        "eps_rel": tol,
-        "max_iters": 50_000,
-        "time_limit_secs": seconds,
-    },
-    "OSQP": lambda tol, seconds: (
-        {"eps_abs": tol, "eps_rel": tol, "max_iter": 200_000, "time_limit": seconds}
-        | {"eps_prim_inf": 1e-9, "eps_dual_inf": 1e-9, "polishing": False}
-    ),
-    "HIGHS": lambda tol, seconds: (
-        dict.fromkeys(("primal_feasibility_tolerance", "dual_feasibility_tolerance"), tol)
-        | {"time_limit": seconds, "qp_iteration_limit": 100_000}
-    ),
-    "SCIPY": lambda tol, seconds: {
-        "scipy_options": {"method": "highs", "time_limit": seconds}
-        | dict.fromkeys(("primal_feasibility_tolerance", "dual_feasibility_tolerance"), tol)
-    },
-    "ECOS": lambda tol, seconds: dict.fromkeys(("abstol", "reltol", "feastol"), tol),
-}
-_TOLERANCES = (1e-9, 1e-7)
+_HIGHS_TOLERANCES = ("primal_feasibility_tolerance", "dual_feasibility_tolerance")
+
+
+def _attempts(family: str, seconds: float) -> list[dict[str, Any]]:
+    """The settings to try in turn. The solvers' own defaults stop far too early."""
+    if family == "CLARABEL":
+        # It aims at 1e-10, and calls a result that stalls within the reduced tolerances "almost solved".
+        tolerances = ("tol_gap_abs", "tol_gap_rel", "tol_feas")
+        common = dict.fromkeys(tolerances, 1e-10) | {f"reduced_{name}": 1e-7 for name in tolerances}
+        common |= {"time_limit": seconds, "max_threads": 1}
+        return [common | {"static_regularization_constant": shift} for shift in (1e-8, 1e-10, 1e-7)]
+    options: dict[str, Callable[[float], dict[str, Any]]] = {
+        "SCS": lambda tol: {"eps_abs": tol, "eps_rel": tol, "max_iters": 50_000, "time_limit_secs": seconds},
+        "OSQP": lambda tol: (
+            {"eps_abs": tol, "eps_rel": tol, "eps_prim_inf": 1e-9, "eps_dual_inf": 1e-9, "polishing": False}
+            | {"max_iter": 200_000, "time_limit": seconds, "adaptive_rho_interval": 100 if tol < 1e-8 else 1000}
+        ),
+        "HIGHS": lambda tol: (
+            dict.fromkeys(_HIGHS_TOLERANCES, tol) | {"time_limit": seconds, "qp_iteration_limit": 100_000}
+        ),
+        "SCIPY": lambda tol: {"scipy_options": dict.fromkeys(_HIGHS_TOLERANCES, tol) | {"time_limit": seconds}},
+        "ECOS": lambda tol: dict.fromkeys(("abstol", "reltol", "feastol"), tol),
+    }
+    return [options[family](tolerance) for tolerance in (1e-9, 1e-7)] if family in options else [{}]
 
 
 @dataclass(frozen=True)
@@ -62,10 +59,13 @@ class Solver:
         is_stock = type(self.choice).__module__.startswith("cvxpy.")
         return self.name if is_stock else self.choice
 
-    def _settings(self, tolerance: float) -> dict[str, Any]:
-        family = [self.name, *(kind.__name__ for kind in type(self.choice).__mro__)]
-        known = next((_OPTIONS[name] for name in family if name in _OPTIONS), None)
-        settings = {} if known is None else known(tolerance, min(time_left(), 1e9))
+    @functools.cached_property
+    def _family(self) -> str:
+        """The name of the cvxpy solver that this one is, or derives from."""
+        names = [self.name, *(kind.__name__ for kind in type(self.choice).__mro__)]
+        return next((name for name in names if name == DEFAULT or name in installed()), self.name)
+
+    def _with_options(self, settings: dict[str, Any]) -> dict[str, Any]:
         for key, value in copy.deepcopy(dict(self.options or {})).items():
             settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
         return settings
@@ -79,19 +79,22 @@ class Solver:
                 data, chain, inverse = problem.get_problem_data(self._target, solver_opts={})
         except (cp.SolverError, ValueError) as error:
             raise SolverError(f"{self.name} cannot be given this problem: {error}") from error
-        for tolerance in _TOLERANCES:
-            settings, started = self._settings(tolerance), time.perf_counter()
+        for attempt in range(len(_attempts(self._family, 1))):
+            settings = self._with_options(_attempts(self._family, min(time_left(), 1e9))[attempt])
+            started = time.perf_counter()
             try:
                 raw = chain.solve_via_data(
                     problem, data, False, bool(settings.pop("verbose", False)), settings
                 )
                 solution = chain.invert(raw, inverse)
             except Exception as error:
-                if self.options and isinstance(error.args[0] if error.args else None, Exception | str):
+                if self.options and isinstance(error, TypeError | ValueError | cp.SolverError):
                     raise SpecError(
                         f"{self.name} refused solver_options {dict(self.options)}: {error}"
                     ) from error
                 raise SolverError(f"{self.name} failed: {type(error).__name__}: {error}") from error
+            if self._family == DEFAULT and solution.status == cp.OPTIMAL_INACCURATE:
+                solution.status = cp.OPTIMAL
             record("solver_status", solution.status)
             tick("rounds")
             tick("iterations", solution.attr.get("num_iters") or 0)

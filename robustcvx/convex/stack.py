@@ -35,7 +35,7 @@ def fit_stack(system: System, loss: Loss, side: Side | None, z: Array | None, to
     if loss.slopes is not None:
         problem = Kinked(view.matrix, view.residuals(start.z), view.weights, *loss.slopes, None, start.z)
         floor = np.maximum(1e-4 * start.unit, ABOVE_ROUNDING * start.noise)
-        found = interior_point(problem, side, 0.5 * start.unit, floor, start.noise / 100, tolerance)
+        found = interior_point(problem, side, start.unit, floor, start.noise / 100, tolerance)
         return Stacked(found.z, loss, found.converged[:, 0])
     if isinstance(loss, ScaledLoss) and loss.needs_scale:
         z, scale, done = fixed_point(system, loss, side, start)

@@ -51,6 +51,8 @@ class Frame:
     block: int
     #: Whether a plain sample of the rows may miss some that decide a coefficient.
     is_uneven: bool = False
+    #: The root mean square of each column of X, where the basis leaves them uneven.
+    lengths: Any = 1.0
 
     @functools.cached_property
     def _factors(self) -> Array | None:
@@ -118,23 +120,24 @@ class System:
         return View(matrix, held.y if held.sigma is None else held.y / held.sigma, held.weights, held)
 
     def sample(self, size: int) -> System:
-        """About ``size`` rows, weighted to stand for all. Where that matters, rows of high leverage are favoured."""
+        """About ``size`` rows that are weighted to stand for all, with more of those of high leverage."""
         if size >= self.rows.count and not self.rows.is_lazy:
             return self
         if size not in self._samples:
-            block = self._by_leverage(size) if self.frame.is_uneven else self.rows.sample(size)
-            self._samples[size] = self.on(block)
+            is_whole = self.frame.is_uneven or (self.rows.count <= 8 * size and not self.rows.is_lazy)
+            pool = self if is_whole else self.on(self.rows.sample(5 * size))
+            self._samples[size] = self.on(pool._by_leverage(size))
         return self._samples[size]
 
     def _by_leverage(self, size: int) -> Block:
         share, mean_weight = size / self.rows.count, self.rows.total / self.rows.count
-        directions = sketch(self.size) / np.sqrt(self.size)
+        directions = sketch(self.size) / np.sqrt(self.size) / self.frame.lengths
 
         def pick(view: View) -> Sums:
             leverage = view.matrix.lengths(directions) ** 2
             if view.weights is not None:
                 leverage = leverage * view.weights / mean_weight
-            chance = np.minimum(share * (0.7 + 0.6 * leverage), 1.0)
+            chance = np.minimum(share * (0.5 + 0.6 * leverage), 1.0)
             picked = np.flatnonzero(scatter(np.arange(len(chance))) < chance)
             return ([view.block.take(picked).reweighted(1 / chance[picked])],)
 

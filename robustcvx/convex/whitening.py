@@ -30,7 +30,8 @@ def whiten(
     ``extra`` holds rows that also determine coefficients: penalties and equalities.
     """
     raw = System(rows, Frame(operator, np.eye(size), block))
-    sample = raw.sample(max(4000, 40 * size))
+    count = max(3000, 40 * size)
+    sample = raw if raw.is_small and rows.count <= 4 * count else raw.on(rows.sample(count))
     gram = _gram(sample)
     is_even = _is_plain(gram) and (sample is raw or _has_light_tails(sample, gram))
     if sample is not raw and not is_even:
@@ -39,7 +40,7 @@ def whiten(
     lengths = np.where(lengths > 0, lengths, lengths.max() or 1.0)
     if is_even or _is_plain(gram):
         if lengths.min() > 0.05 and lengths.max() < 3:  # close enough: keep the matrices already built
-            raw.frame = replace(raw.frame, is_uneven=not is_even)
+            raw.frame = replace(raw.frame, is_uneven=not is_even, lengths=lengths)
             return raw, np.empty((size, 0))
         return System(rows, Frame(operator, np.diag(1 / lengths), block, not is_even)), np.empty((size, 0))
 
@@ -110,7 +111,7 @@ def stiffened(system: System, penalty: Array) -> System:
     _, stiffness, directions = np.linalg.svd(rows)
     stiffness = np.pad(stiffness, (0, system.size - len(stiffness)))
     basis = system.frame.basis @ directions.T / np.hypot(1, stiffness)
-    return System(system.rows, replace(system.frame, basis=basis))
+    return System(system.rows, replace(system.frame, basis=basis, lengths=1.0))
 
 
 def undetermined(design: Design, rows: Rows, free: Array) -> SpecError:

@@ -162,7 +162,7 @@ class Linf(Loss):
     def expression(self, r: Any, weights: Array | None, unit: float = 1.0, cost: float = 1.0) -> Any:
         import cvxpy as cp
 
-        return unit / cost * cp.norm_inf(r)
+        return unit / cost * cp.max(cp.abs(r))
 
 
 @dataclass(frozen=True, repr=False)

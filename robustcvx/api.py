@@ -10,9 +10,11 @@ from robustcvx.models.fourier import Fourier
 from robustcvx.models.legendre import Legendre, Polynomial
 from robustcvx.models.linear import Linear
 from robustcvx.models.nonlinear import Nonlinear
+from robustcvx.plotting import plot, plot_losses
 from robustcvx.result import Fit
 from robustcvx.spec import Joint, ProblemSpec
 from robustcvx.stats.selection import Selection
+from robustcvx.storage import load
 from robustcvx.summary import table
 from robustcvx.terms.constraints import (
     Bounded,
@@ -44,6 +46,7 @@ from robustcvx.terms.penalties import Lasso, Penalty, Ridge, Roughness
 
 __all__ = [
     "ProblemSpec", "Joint", "solve", "select", "solvers", "table", "Fit", "Selection", "Curve",
+    "load", "plot", "plot_losses",
     "Model", "Legendre", "Polynomial", "Linear", "BSpline", "Fourier", "Basis", "Nonlinear",
     "Loss", "ScaledLoss", "L2", "L1", "Quantile", "Linf", "Huber", "SoftL1", "Cauchy", "Arctan", "Tukey",
     "ConvexLoss", "SmoothLoss",

@@ -9,11 +9,13 @@ import numpy as np
 
 from robustcvx.arrays import Array
 from robustcvx.convex.autoscale import Scaled, convex_scale, fallback_scale
+from robustcvx.convex.engine import Optimum
 from robustcvx.convex.linear import Problem, l1_fit, stated, system_of
 from robustcvx.convex.solvers import Solver
 from robustcvx.convex.statement import Statement
 from robustcvx.convex.system import System
-from robustcvx.errors import SpecError
+from robustcvx.convex.whitening import bases_for_functions
+from robustcvx.errors import SolverError, SpecError
 from robustcvx.nonconvex.linear import Starts, best_minimum
 from robustcvx.nonconvex.nonlinear import Nonlinear, is_smooth
 from robustcvx.nonconvex.scipy_fit import LeastSquares, finish_linear
@@ -107,18 +109,34 @@ class LinearFit:
         name = (solver or Solver()).name
         if self.is_exact:
             return self._exact(solver, name)
-        problem = Problem([self.system], [self.loss], self.statement)
+        has_functions = self.statement is not None and self.statement.has_functions
+        systems = bases_for_functions(self.system) if has_functions else [self.system]
+        found, failure = [], SolverError("The constraints cannot be met accurately. Rescale the columns of x.")
+        for system in systems:
+            problem = Problem([system], [self.loss], self.statement)
+            try:
+                optimum = self._minimise(problem, solver)
+            except SolverError as error:
+                failure = error
+                continue
+            if len(systems) == 1 or not problem.breaks_functions(optimum):
+                found += problem.solutions(optimum, name)
+        if not found:
+            raise failure
+        return min(found, key=lambda solution: solution.objective)
+
+    def _minimise(self, problem: Problem, solver: InForce | None) -> Optimum:
         z = self.z if problem.parts[0].system is self.system else None
         if not self.loss.is_convex:
             with problem.explaining():
                 optimum = best_minimum(problem, self.starts, self.task.loss.needs_scale)
             if isinstance(solver, LeastSquares):
-                optimum = finish_linear(problem.parts[0], optimum, solver)
-            if not isinstance(solver, Solver):
-                return problem.solutions(optimum, name)[0]
+                return finish_linear(problem.parts[0], optimum, solver)
+            if solver is None:
+                return optimum
             z = optimum.z
         assert not isinstance(solver, LeastSquares)
-        return problem.solutions(problem.minimise(solver, z), name)[0]
+        return problem.minimise(solver, z)
 
     def exact_system(self) -> System:
         """At zero scale, only the rows on the curve count, unless a penalty has a say."""

@@ -22,6 +22,20 @@ def rounding(fitted: Array) -> Array:
     return np.maximum(64 * EPS * largest(fitted), 1e-150)
 
 
+def spread(y: Array) -> Array:
+    """How much y varies (last axis, kept): its median deviation, or, if most readings are equal, the others'.
+
+    Those others may be gross outliers, so they count for no more than the common value's size, if it has one.
+    """
+    middle = quantile(y, None)
+    deviations = np.sort(np.abs(y - middle), axis=-1)
+    count, equal = y.shape[-1], np.count_nonzero(deviations == 0, axis=-1, keepdims=True)
+    at = np.where(2 * equal > count, equal + (count - equal) // 4, count // 2)
+    found = np.take_along_axis(deviations, np.minimum(at, count - 1), -1)
+    is_capped = (2 * equal > count) & (middle != 0)
+    return np.where(is_capped, np.minimum(np.where(found > 0, found, np.inf), np.abs(middle)), found)
+
+
 def working_scale(residuals: Array, weights: Array | None, floor: Array | float) -> Array:
     """A typical residual that is never zero, as a unit for tolerances."""
     return np.maximum(median_scale(residuals, weights), floor)

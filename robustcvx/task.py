@@ -12,6 +12,7 @@ from robustcvx.arrays import Array
 from robustcvx.data.intake import Data
 from robustcvx.data.rows import Block, Rows
 from robustcvx.models.design import Design
+from robustcvx.scale import on_curve_limit, rounding
 from robustcvx.spec import ProblemSpec
 from robustcvx.terms.losses import Loss
 
@@ -43,11 +44,11 @@ class Task:
 
     def on_curve(self, coef: Array) -> Task:
         """This task with only the rows that lie on the curve, to rounding."""
-        design = self.design
-        size = np.abs(design.predict(self.rows.sample(5000).x, coef)).max()
+        design, sample = self.design, self.rows.sample(5000)
+        limit = on_curve_limit(sample.y, 100 * rounding(design.predict(sample.x, coef)).item())
 
         def keep(block: Block) -> Block:
-            return block.take(np.abs(block.y - design.predict(block.x, coef)) <= 1e-9 * size + 1e-140)
+            return block.take(np.abs(block.y - design.predict(block.x, coef)) <= limit)
 
         return self.replace(rows=self.rows.changed(keep))
 

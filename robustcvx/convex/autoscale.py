@@ -83,10 +83,10 @@ def fixed_point(
 
 def is_sound(block: Block, scale: Array, noise: Array | float, count: float, size: int) -> Array:
     """Whether a scale measures noise, rather than rounded readings or rows that the fit passes through."""
-    return (scale > _step(block) / 4) & (scale > 3 * ABOVE_ROUNDING * noise) & (2 * size < count)
+    return (scale > reading_step(block) / 4) & (scale > 3 * ABOVE_ROUNDING * noise) & (2 * size < count)
 
 
-def _step(block: Block) -> Array:
+def reading_step(block: Block) -> Array:
     return resolution(block.y[..., :: block.y.shape[-1] // 5000 + 1]) / (
         1.0 if block.sigma is None else np.median(block.sigma[:5000])
     )
@@ -100,7 +100,7 @@ def fallback_scale(system: System, z: Array) -> float:
 
 def block_scale(block: Block, r: Array, size: int) -> float:
     y = block.y if block.sigma is None else block.y / block.sigma
-    return uncollapsed_scale(y, r, block.weights, size, _step(block).item())
+    return uncollapsed_scale(y, r, block.weights, size, reading_step(block).item())
 
 
 def convex_scale(system: System, loss: ScaledLoss, side: Side | None) -> Scaled:

@@ -73,6 +73,13 @@ class Conic:
     def value(self, v: Array) -> float:
         return float(0.5 * v @ (self.P @ v) + self.q @ v)
 
+    def violation(self, v: Array) -> float:
+        """How far v is outside the linear and second-order cones."""
+        slack, cones = self.b - self.A @ v, self.cones
+        _, _, *curved = slices([cones.zero, cones.nonneg, *cones.soc])
+        outside = [np.linalg.norm(slack[rows][1:]) - slack[rows][0] for rows in curved]
+        return float(np.max(np.r_[0, np.abs(slack[: cones.zero]), -slack[self.is_inequality], outside]))
+
     def plain_rows(self) -> Array:
         """The mask of linear rows on the coefficients alone."""
         is_linear = np.arange(len(self.b)) < self.cones.zero + self.cones.nonneg

@@ -38,6 +38,8 @@ class Band:
     directions: Array | None = None
     least_width: float = 0.0
     tried: tuple[Array, ...] = ()
+    #: Reweighting ends when its steps are down to the solver's own noise, which on curved cones is large.
+    leniency: float = 1.0
     #: For a system of one view: rows that stay whatever the limit, and the slopes to fold the others with.
     chosen: Array | None = None
     slopes: Array | None = None
@@ -51,7 +53,7 @@ class Band:
 
     def distance(self, r: Array) -> Array:
         breaks = self.loss.breaks
-        if not breaks:
+        if not breaks or not self.loss.is_convex:
             return np.full(len(r), np.inf)
         return np.abs(r) if breaks == (0,) else np.minimum.reduce([np.abs(r - place) for place in breaks])
 
@@ -65,7 +67,7 @@ class Band:
         """The rows that leave their folded model when the fitted values move so."""
         (slope, curvature), new = self.model(r), r - moved
         mismatch = self.loss.slope(new) - (slope if curvature is None else slope - curvature * moved)
-        allowed = (1e-7 if self.loss.is_convex else 3e-5) * self.loss.cost(self.unit) / self.unit
+        allowed = (1e-7 if self.loss.is_convex else 1e-5 * self.leniency) * self.loss.cost(self.unit) / self.unit
         rows = np.flatnonzero(np.abs(mismatch) > (allowed if curvature is None else allowed + self.noise))
         return rows[self.distance(new[rows]) > 3e-9 * self.unit + self.noise]
 
@@ -73,10 +75,10 @@ class Band:
 def sized(part: Part, band: Band) -> Band:
     """The band with the limit that keeps about ``band.count`` rows, judged on a sample."""
     rows, loss = part.system.rows, part.loss
+    if not loss.is_convex or (not loss.breaks and band.count < np.inf):
+        return band
     if band.count >= rows.count:
         return replace(band, limit=np.inf, chosen=None, slopes=None)
-    if not loss.breaks:
-        return band
     view = (
         part.system if part.system.is_small else part.system.sample(max(4000, 40 * part.system.size))
     ).whole
@@ -226,8 +228,8 @@ def _wider(band: Band) -> Band:
 def _mended(band: Band, z: Array, wrong: int, attempt: int) -> Band:
     if not wrong:
         return band
-    if not band.loss.breaks:  # one more Newton step
-        return replace(band, z=z) if attempt < 4 or not band.loss.is_convex else _wider(band)
+    if not band.loss.breaks or not band.loss.is_convex:  # one more Newton step
+        return replace(band, z=z, leniency=min(3 * band.leniency, 300)) if attempt < 4 or not band.loss.is_convex else _wider(band)
     if wrong > 2 * band.count + 50:
         return _wider(band)
     band = replace(band, tried=(*band.tried, z))

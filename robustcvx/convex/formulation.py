@@ -13,6 +13,7 @@ from robustcvx.convex.conic import Compiled
 from robustcvx.convex.side import Side, compact
 from robustcvx.convex.solvers import Solver
 from robustcvx.convex.statement import Statement, flattened
+from robustcvx.convex.steps import cholesky
 from robustcvx.convex.system import Part, slots
 from robustcvx.errors import SolverError
 from robustcvx.running import CVXPY_LOCK, record
@@ -98,6 +99,8 @@ def solve_folded(
                 f"{solver.name} stopped with the status {solution.status!r}. Check solver_options."
             )
         if solution.status != cp.OPTIMAL:
+            if side is not None and everything and solution.status == cp.INFEASIBLE:
+                raise SolverError(f"{solver.name} finds no point within the constraints. Try another solver.")
             if side is None or everything:
                 return None
             side.planes.working |= side.planes.slack(z) < 1e6 * unit
@@ -135,15 +138,19 @@ def _within_constraints(side: Side, z: Array, unit: float) -> Array | None:
     planes = side.planes
     if not len(planes.rows):
         return z
-    landed = planes.landed(z, side.multipliers, unit)
+    landed, sent = planes.landed(z, side.multipliers, unit), planes.working.sum()
     planes.working |= planes.violated(z, side.scale)
-    nearest = planes.nearest(landed, side.scale)
-    if (
-        nearest is not None
-        and np.abs(nearest - z).max() <= 1e-7 * max(unit, side.scale) + 1e-14 * np.abs(z).max()
-    ):
+    planes.cut(z, side.scale)
+    is_stuck = planes.working.sum() == sent  # with nothing new to tell it, the solver would answer the same
+    nearest, unit = planes.nearest(landed, side.scale), max(unit, side.scale)
+    allowed = (1e-4 if is_stuck else 1e-7) * unit + 1e-14 * np.abs(z).max()
+    if nearest is not None and np.abs(nearest - z).max() <= allowed:
         return nearest
-    return landed if nearest is None and planes.shortfall(landed).max() <= 1e-9 * side.scale else None
+    if (is_stuck or nearest is None) and planes.shortfall(landed).max() <= (1e-7 if is_stuck else 1e-9) * unit:
+        return landed
+    if is_stuck:
+        raise SolverError("The solver did not meet the constraints to their tolerance. Try another solver.")
+    return None
 
 
 class _Folded:
@@ -157,6 +164,9 @@ class _Folded:
         self.step = cp.Variable(len(z) + (0 if side is None else len(side.others)))
         self.at_centre, self._clipped = 0.0, []
         cost = max(part.loss.cost(unit) * _typical_weight(part) for part in parts)
+        if everything:  # after a failure, try the objective at the size of its largest term
+            pulls = [np.abs(part.pull).max() * unit for part in parts if part.pull is not None]
+            cost = max([cost, *pulls])
         terms: list[Any] = []
         constraints: list[Any] = []
         pull, self.allowance = np.zeros(self.step.size), 0.0
@@ -166,11 +176,7 @@ class _Folded:
                 pull[slot] = part.pull
             if part.hessian is not None:
                 pull[slot] -= part.hessian @ (z - centre)[slot]
-                terms.append(
-                    cp.quad_form(
-                        own, _semidefinite(part.hessian) * (0.5 * unit * unit / cost), assume_PSD=True
-                    )
-                )
+                terms.append(cp.sum_squares(_root(part.hessian * (0.5 * unit * unit / cost)) @ own))
                 self.allowance += 1e-7 * part.hessian.trace() * unit * unit / cost / len(part.hessian)
             if part.system.rows.count:
                 rows = self._rows(part, z[slot], slot, unit)
@@ -219,9 +225,13 @@ def _typical_weight(part: Part) -> float:
     return float(part.hessian.diagonal().max()) / 100 or 1.0
 
 
-def _semidefinite(hessian: Array) -> Array:
-    hessian = (hessian + hessian.T) / 2
-    return np.where(np.abs(hessian) > 1e-15 * hessian.diagonal().max(), hessian, 0)
+def _root(hessian: Array) -> Any:
+    """R with RᵀR = hessian."""
+    factor = cholesky(hessian)
+    if factor is not None:
+        return compact(np.tril(factor).T)
+    values, vectors = np.linalg.eigh(hessian)
+    return (vectors * np.sqrt(np.maximum(values, 0))).T
 
 
 def _rescaled(rows: Rows, own: Any, unit: float, cost: float) -> tuple[Any, list[Any]]:

@@ -137,6 +137,13 @@ class Problem:
             found[0].duals, found[0].values = tuple(duals), values
         return found
 
+    def breaks_functions(self, optimum: Optimum) -> bool:
+        """Whether the user's functions are broken by more than rounding on the model's own coefficients."""
+        assert self.side is not None
+        coef, side = self.basis @ optimum.z, self.side
+        size = np.abs(coef).max() + optimum.unit * np.linalg.svd(self.basis, compute_uv=False)[-1]
+        return bool(side.statement.violation(coef, side.others * side.conic.units) > 3e-8 * size)
+
     def to_cvxpy(self, tasks: Sequence[Task], statement: Statement) -> tuple[Any, list[Curve]]:
         """The textbook problem, with the cutting planes that a solve has found."""
         rows = []

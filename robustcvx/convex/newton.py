@@ -83,8 +83,10 @@ def newton(
     # The ridge bounds the step in directions that no row resists, as when all rows there are outliers.
     ridge = 1e-11 * sum(part.system.rows.total for part in parts) * np.min(small / unit) * np.eye(z.shape[-1])
     pull, hessian = joint_model(parts, z, blends)
-    for _ in range(limit):
+    for iteration in range(limit):
         tick("pilot_iterations")
+        if side is not None and side.has_cones and 15 < iteration < 40:
+            tolerance *= 1.25  # a cone solver's steps have noise of their own
         delta = stepper(side, hessian + ridge, z, unit)(pull)
         size = largest(delta)
         is_last = ~done & (size <= np.maximum(tolerance / (1 + 100 * blends) * small, noise))

@@ -12,7 +12,7 @@ from robustcvx.arrays import Array, largest
 from robustcvx.convex.interior import Kinked, interior_point
 from robustcvx.convex.newton import newton
 from robustcvx.convex.side import Side
-from robustcvx.convex.start import ABOVE_ROUNDING, Start, held_start, joint_measure, rough_fit
+from robustcvx.convex.start import Start, held_start, joint_measure, rough_fit
 from robustcvx.convex.system import Part, slots
 from robustcvx.models.matrix import Diagonal
 from robustcvx.terms.losses import L1, L2
@@ -74,24 +74,22 @@ def find_pilot(parts: Sequence[Part], side: Side | None, z: Array | None = None)
 def kinked_pilot(parts: Sequence[Part], side: Side | None, start: Start, tolerance: float = 0.0) -> Pilot:
     """Try the interior-point method with a short reach first, then with longer ones."""
     tolerance = tolerance or (1e-11 if side is None or side.is_smooth else 1e-7 if side.has_cones else 1e-8)
-    floor = np.maximum(1e-4 * start.unit, ABOVE_ROUNDING * start.noise)
+    floor = start.floor
     problem = _kinked(parts, start.z)
     found = interior_point(problem, side, start.unit, floor, start.noise / 100, tolerance)
     if not found.converged and all(part.pull is None for part in parts):
         distance = np.abs(problem.residuals)
-        off = distance[distance > 100 * start.unit]
-        for spread in (*([np.median(off)] if len(off) else []), max(distance.max(), 10 * start.unit.item())):
-            if 2 * len(off) > len(distance) / 10 and start.unit <= 2 * ABOVE_ROUNDING * start.noise:
-                floor = np.maximum(floor, 1e-4 * np.median(off))
-            found = interior_point(problem, side, np.array([spread]), floor, start.noise / 100, tolerance)
-            if found.converged:  # a long way leaves rounding behind, which a short run from there clears
-                again = joint_measure(parts, found.z)[0]
-                unit, floor = np.maximum(again.unit, floor), np.maximum(floor, ABOVE_ROUNDING * again.noise)
-                closer = interior_point(
-                    _kinked(parts, found.z), side, unit, floor, again.noise / 100, tolerance
-                )
-                found, start = closer if closer.converged else found, again
+        off = distance[distance > 10 * start.unit]
+        for spread in (np.median(off) if len(off) else 0, distance.max()):
+            reach = np.maximum(spread, 30 * start.unit)
+            found = interior_point(problem, side, reach, floor, start.noise / 100, tolerance)
+            if found.converged:
                 break
+        if found.converged and reach > 1e6 * start.unit:  # a long way leaves rounding behind
+            start = joint_measure(parts, found.z)[0]
+            floor = start.floor
+            closer = interior_point(_kinked(parts, found.z), side, start.unit, floor, start.noise / 100, tolerance)
+            found = closer if closer.converged else found
     if not (found.converged or largest(found.z - start.z) < 1e3 * start.unit):
         return Pilot(start.z, start.unit.item(), start.noise.item(), False)
     ends = np.cumsum([part.system.rows.count for part in parts])[:-1]

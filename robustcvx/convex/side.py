@@ -14,7 +14,6 @@ from robustcvx.convex.conic import Cones, Conic
 from robustcvx.convex.planes import Planes
 from robustcvx.convex.statement import Statement
 from robustcvx.convex.steps import cholesky, cone_step, free_step, least_distance, upper_triangle
-from robustcvx.errors import SolverError
 
 _IDLE = 1e4  #: an inequality with this much slack, in units of the step, is left out until it is broken
 
@@ -62,6 +61,8 @@ class Side:
             while True:
                 delta = None if self.has_cones else self._polyhedral(factor, g + pull, z)
                 delta = self._conic(hessian, g + pull, z, unit) if delta is None else delta
+                if not np.isfinite(delta).all():
+                    return delta
                 missed = planes.violated(z + delta, self.scale) & ~planes.working
                 planes.working |= missed
                 if not missed.any():
@@ -99,27 +100,29 @@ class Side:
             -slack[conic.is_inequality], np.abs(slack[: conic.cones.zero]), shortfall[planes.working]
         ]
         curved = np.abs(slack[conic.cones.zero + conic.cones.nonneg :])
-        unit = max(unit, 1e-2 * broken.max(initial=0), 1e-4 * curved.max(initial=0))
         q = conic.P @ v + conic.q
         q[: self.size] -= pull
-        cost = max(np.abs(q).max() * unit, np.diagonal(hessian).min() * unit * unit) * 1e-2
-        P = upper_triangle(hessian * (unit * unit / cost), len(v))
-        P = P if self._conic_P is None else P + self._conic_P * (unit * unit / cost)
-        equal = np.flatnonzero(planes.is_equality)
+        free = np.abs(q).max() / hessian.diagonal().max()
+        unit = max(unit, broken.max(initial=0), 1e-3 * curved.max(initial=0), min(1e-2 * free, 1e6 * unit))
+        equal, zero = np.flatnonzero(planes.is_equality), conic.cones.zero
         unequal = np.flatnonzero(planes.working & ~planes.is_equality)
-        zero = conic.cones.zero
-        kept = ~conic.is_inequality | (slack < _IDLE * unit)
+        kept, failures = ~conic.is_inequality | (slack < _IDLE * unit), 0
         while True:
+            cost = max(np.abs(q).max() * unit, hessian.diagonal().min() * unit * unit) * (1e-2, 1, 1)[failures]
+            P = upper_triangle(hessian * (unit * unit / cost), len(v))
+            P = P if self._conic_P is None else P + self._conic_P * (unit * unit / cost)
             A, b, cones = self.assemble(z, equal, unequal, kept)
             found = cone_step(P, q * (unit / cost), A, b / unit, cones)
-            is_solved = str(found.status) in ("Solved", "AlmostSolved")
             step = unit * np.array(found.x)
-            missed = ~kept & (slack < conic.A @ step) if is_solved else ~kept
-            if not missed.any():
-                break
-            kept = kept | missed
-        if not is_solved:
-            raise SolverError(f"No step meets the constraints and penalties (Clarabel says {found.status}).")
+            if str(found.status) in ("Solved", "AlmostSolved"):
+                if not (missed := ~kept & (slack < conic.A @ step)).any():
+                    break
+                kept = kept | missed
+            elif (failures := failures + 1) > 2:
+                return np.full(self.size, np.nan)
+            else:
+                unit *= 1 if failures == 1 else 1e3
+                kept = kept | (slack < 1e4 * _IDLE * unit)
         duals = np.array(found.z) * (cost / unit)
         self.multipliers = np.zeros(len(planes.rows))
         self.multipliers[equal] = duals[: len(equal)]

@@ -11,7 +11,7 @@ from robustcvx.convex.autoscale import fixed_point, is_sound
 from robustcvx.convex.interior import Kinked, interior_point
 from robustcvx.convex.newton import newton
 from robustcvx.convex.side import Side
-from robustcvx.convex.start import ABOVE_ROUNDING, measure, rough_fit
+from robustcvx.convex.start import measure, rough_fit
 from robustcvx.convex.system import Part, System
 from robustcvx.terms.losses import Loss, ScaledLoss
 
@@ -34,8 +34,7 @@ def fit_stack(system: System, loss: Loss, side: Side | None, z: Array | None, to
     start = rough_fit(view) if z is None else measure(view, z)[0]
     if loss.slopes is not None:
         problem = Kinked(view.matrix, view.residuals(start.z), view.weights, *loss.slopes, None, start.z)
-        floor = np.maximum(1e-4 * start.unit, ABOVE_ROUNDING * start.noise)
-        found = interior_point(problem, side, start.unit, floor, start.noise / 100, tolerance)
+        found = interior_point(problem, side, start.unit, start.floor, start.noise / 100, tolerance)
         return Stacked(found.z, loss, found.converged[:, 0])
     if isinstance(loss, ScaledLoss) and loss.needs_scale:
         z, scale, done = fixed_point(system, loss, side, start)

@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robustcvx.arrays import Array, clip, largest, weighted
+from robustcvx.arrays import EPS, Array, clip, largest, weighted
 from robustcvx.convex.side import Side, stepper
 from robustcvx.convex.steps import free_step
 from robustcvx.convex.system import Part, View, slots
 from robustcvx.data.order import quantile
+from robustcvx.errors import SolverError
 from robustcvx.models.matrix import diagonal
 from robustcvx.running import tick
-from robustcvx.scale import median_scale, rounding
+from robustcvx.scale import median_scale, rounding, spread
 
 #: The least typical residual, in units of rounding. Solvers' tolerances are shares of it.
 ABOVE_ROUNDING = 1e4
+_OF_SPREAD = 1e-5  #: and its least share of the spread of y, for fits that pass through most rows
 
 
 class Start(NamedTuple):
@@ -25,12 +27,21 @@ class Start(NamedTuple):
     unit: Array  #: a typical residual, never zero
     noise: Array  #: the rounding error of a residual
 
+    @property
+    def floor(self) -> Array:
+        """The least that a typical residual is taken to be after a fit from here."""
+        return np.maximum(0.1 * self.unit, ABOVE_ROUNDING * self.noise)
+
 
 def measure(view: View, z: Array) -> tuple[Start, Array]:
     """The scale of the residuals at z, and the residuals."""
     fitted = view.matrix.dot(z)
     r, noise = view.y - fitted, rounding(fitted)
-    return Start(z, np.maximum(median_scale(r, view.weights), ABOVE_ROUNDING * noise), noise), r
+    unit = median_scale(r, view.weights)
+    if (unit < 2 * _OF_SPREAD * largest(view.y)).any():
+        size = spread(view.y[..., :: view.y.shape[-1] // 2000 + 1])
+        unit, noise = np.maximum(unit, _OF_SPREAD * size), np.maximum(noise, EPS * size)
+    return Start(z, np.maximum(unit, ABOVE_ROUNDING * noise), noise), r
 
 
 def rough_fit(view: View) -> Start:
@@ -76,7 +87,9 @@ def held_start(parts: Sequence[Part], side: Side, z: Array) -> Start:
         hessian = diagonal([factor * model[0] for factor, model in zip(factors, models, strict=True)])
         pull = np.concatenate([factor * model[1] for factor, model in zip(factors, models, strict=True)])
         hessian = hessian + 1e-9 * hessian.diagonal().max() * np.eye(len(z))
-        delta = np.nan_to_num(stepper(side, hessian, start.z, unit)(pull))
+        delta = stepper(side, hessian, start.z, unit)(pull)
+        if not np.isfinite(delta).all():
+            raise SolverError("No curve was found that meets the constraints and has finite penalties.")
         start, residuals = joint_measure(parts, start.z + delta)
         if 0.5 * unit < start.unit < 2 * unit:
             break

@@ -155,6 +155,12 @@ class Statement:
             objective = self._objective(cp.Constant(coef))
             return None if objective.variables() else value + float(objective.value)
 
+    def violation(self, coef: Array, others: Array) -> float:
+        """How far the user's functions are broken, in the units of the coefficients."""
+        assert self._compiled is not None
+        conic = self._compiled.conic.rebased(np.eye(self.size), coef)
+        return conic.violation(np.r_[coef, others / conic.units])
+
     def with_squares(self, rows: Array) -> Statement:
         other = copy.copy(self)
         other.squares = np.vstack([self.squares, rows])

@@ -25,7 +25,7 @@ _SINGULAR = 3e12  #: beyond this condition of the matrix, rounding decides the f
 def whiten(
     rows: Rows, operator: Callable[[Array], Matrix], size: int, block: int, extra: Array | None = None
 ) -> tuple[System, Array]:
-    """The system, and the directions (as columns, in unit-scaled coefficients) that its rows leave free.
+    """The system, and the directions (as columns) that its rows leave free.
 
     ``extra`` holds rows that also determine coefficients: penalties and equalities.
     """
@@ -84,23 +84,18 @@ def _refine(rows: Rows, frame: Frame, gram: Array, extra: Array | None) -> tuple
         if extra is not None:
             gram = gram + (extra @ frame.basis).T @ (extra @ frame.basis)
         values, vectors = np.linalg.eigh(gram)
-        previous = mixing
         mixing = mixing @ vectors / np.sqrt(np.maximum(values, 1e-14 * values[-1] or 1e-14))
         directions, stretch, _ = np.linalg.svd(mixing)
         is_free = stretch > _SINGULAR * min(stretch[-1], 1.0)
-        if is_free.any():  # the last basis that was still usable serves problems that other terms determine
-            usable = previous if np.linalg.norm(previous, 2) < 1e4 else _tamed(mixing)
-            return System(rows, replace(frame, basis=scaled @ usable)), directions[:, is_free]
+        if is_free.any():  # this basis serves problems that other terms determine
+            usable = directions * np.where(stretch > 1e6, 1.0, stretch)
+            free = np.where(np.abs(directions[:, is_free]) > 1e-3, directions[:, is_free], 0)
+            return System(rows, replace(frame, basis=scaled @ usable)), scaled @ free
         frame = replace(frame, basis=scaled @ mixing)
         if values[0] > 1e-11 * values[-1]:
             break
         gram = _gram(System(rows, frame))
     return System(rows, frame), np.empty((len(gram), 0))
-
-
-def _tamed(mixing: Array) -> Array:
-    directions, stretch, _ = np.linalg.svd(mixing)
-    return directions * np.where(stretch > 1e6, 1.0, stretch)
 
 
 def stiffened(system: System, penalty: Array) -> System:
@@ -114,9 +109,21 @@ def stiffened(system: System, penalty: Array) -> System:
     return System(system.rows, replace(system.frame, basis=basis, lengths=1.0))
 
 
+def bases_for_functions(system: System) -> list[System]:
+    """The system, and, if its basis is very uneven, the same in one that is not.
+
+    The user's functions are about the model's own coefficients. Where they hold a direction that the data
+    barely see, a basis that suits the data blurs them.
+    """
+    stretch = np.linalg.svd(system.frame.basis, compute_uv=False)
+    if stretch[0] < 1e3 * stretch[-1]:
+        return [system]
+    return [system, stiffened(system, np.eye(system.size) / (30 * stretch[-1]))]
+
+
 def undetermined(design: Design, rows: Rows, free: Array) -> SpecError:
     """The error that names the coefficients which the data leave free."""
-    is_free = np.linalg.norm(free, axis=1) > 1e-3
+    is_free = free.any(axis=1)
     terms = [term for term in design.terms if is_free[term.inner].any()]
     advice = None
     if len(terms) == 1:
@@ -125,7 +132,9 @@ def undetermined(design: Design, rows: Rows, free: Array) -> SpecError:
         own = own if terms[0].dropped is None else np.insert(own, terms[0].dropped, False)
         advice = terms[0].model.explain_rank(len(np.unique(x, axis=0)), own)
     if advice is None:
-        names = [name for name, bad in zip(design.names, is_free, strict=True) if bad]
+        report = design.report_matrix
+        is_named = (np.abs(report @ free) > 1e-6 * (np.abs(report) @ np.abs(free))).any(axis=1)
+        names = [name for name, bad in zip(design.names, is_named, strict=True) if bad]
         listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
         if len(names) > 1:
             advice = f"the columns {listed} are linearly dependent, so drop {free.shape[1]} of them"

@@ -191,6 +191,8 @@ class Nonlinear:
             )
             margin = min(margin, self._margin(loss, coefs))
         coef, point = found[search.choose(coefs, scores, margin)]
+        if task.is_plain and not np.array_equal(twin := search.nearest_twin(coef), coef):
+            coef, point = twin, point and sequence.minimum(twin)
         self._refuse_plateau(coef)
         if point is not None:
             assert not isinstance(solver, LeastSquares)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+
 import numpy as np
 
-from robustcvx.arrays import Array, clip, total
+from robustcvx.arrays import Array, clip, largest, total
 from robustcvx.convex.start import ABOVE_ROUNDING
 from robustcvx.errors import SpecError
 from robustcvx.models.nonlinear import Nonlinear
@@ -121,16 +124,52 @@ class Search:
     def s_candidates(self) -> Array:
         return self.swarm.iterate(self.found, self._bisquare, 15)
 
+    def _distances(self, coefs: Array) -> Array:
+        """From the start: the sum of squared log ratios, with a change of sign counted as a factor of e²."""
+        sizes = np.abs(coefs) + 1e-3 * np.abs(self.start)
+        ratios = np.where(self.start != 0, np.log(sizes / np.abs(self.start)), np.log1p(sizes))
+        return np.square(np.abs(ratios) + 2 * (coefs * self.start < 0))[:, self.swarm.is_curved].sum(axis=1)
+
+    def nearest_twin(self, coef: Array) -> Array:
+        """Of the same curve with terms relabelled or signs flipped, the form that is nearest the start."""
+        orders, signs = _symmetries(len(coef))
+        fitted, (low, high) = self.swarm.fitted(coef[None]), self.task.design.limits
+        for _ in range(10):
+            twins = coef[orders] * signs
+            twins = twins[self._distances(twins) < self._distances(coef[None]) - 1e-9]
+            twins = twins[((twins >= low) & (twins <= high)).all(axis=1)]
+            if len(twins):
+                twins = twins[largest(self.swarm.fitted(twins) - fitted)[:, 0] <= rounding(fitted).item()]
+            if not len(twins):
+                break
+            coef = twins[np.argmin(self._distances(twins))]
+        return coef
+
     def choose(self, coefs: Array, scores: Array, margin: float) -> int:
         """The best around the candidate nearest the start, of those within ``margin`` of the best score."""
         pool = np.flatnonzero(scores <= scores.min() + margin)
         curved = self.swarm.is_curved
-        offsets = (coefs[pool] - self.start) / np.where(self.start != 0, np.abs(self.start), 1.0)
-        anchor = pool[np.argmin(np.log1p(np.abs(offsets[:, curved])).sum(axis=1))]
+        anchor = pool[np.argmin(self._distances(coefs[pool]))]
         shaping = curved & ~self.is_linear if (curved & ~self.is_linear).any() else curved
         near = pool[self._gaps(coefs[pool][:, shaping], coefs[[anchor]][:, shaping])[:, 0] < 0.3]
         best = near[np.argmin(scores[near])]
         return int(best if scores[best] < scores[anchor] - 1e-6 * margin else anchor)
+
+
+@functools.lru_cache(maxsize=16)
+def _symmetries(size: int) -> tuple[Array, Array]:
+    """Orders and signs to try: swaps of two runs of parameters or of two pairs, and one or two sign flips."""
+    places, pairs = range(min(size, 12)), list(itertools.combinations(range(min(size, 12)), 2))
+    swaps = [[(i + k, j + k) for k in range(run)] for i, j in pairs for run in range(1, min(j - i, size - j) + 1)]
+    swaps += [[a, b] for a, b in itertools.combinations(pairs, 2) if a[1] - a[0] == b[1] - b[0] and not {*a} & {*b}]
+    flips = [[at] for at in places] + [list(pair) for pair in pairs]
+    orders, signs = np.tile(np.arange(size), (len(swaps) + len(flips), 1)), np.ones((len(swaps) + len(flips), size))
+    for order, swap in zip(orders, swaps, strict=False):
+        for i, j in swap:
+            order[[i, j]] = j, i
+    for sign, flip in zip(signs[len(swaps) :], flips, strict=True):
+        sign[flip] = -1
+    return orders, signs
 
 
 def _check_start(task: Task) -> None:

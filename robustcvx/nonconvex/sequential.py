@@ -17,7 +17,7 @@ from robustcvx.convex.side import Side
 from robustcvx.convex.solvers import Solver
 from robustcvx.convex.statement import Statement, items
 from robustcvx.convex.system import plain_operator
-from robustcvx.convex.whitening import whiten
+from robustcvx.convex.whitening import stiffened, whiten
 from robustcvx.data.rows import Block
 from robustcvx.errors import InfeasibleError, SolverError
 from robustcvx.nonconvex.descent import Surface
@@ -52,9 +52,10 @@ class Sequence:
         lengths = np.sqrt(
             weighted(self.surface.jacobian(held, coef).T ** 2, held.weights).sum(axis=1) / held.total
         )
-        return np.where(
-            lengths > 0, lengths, self.surface.scale(coef).unit / np.where(coef != 0, np.abs(coef), 1)
-        )
+        unit = self.surface.scale(coef).unit
+        lengths = np.where(lengths > 0, lengths, unit / np.where(coef != 0, np.abs(coef), 1))
+        # A parameter that the data barely see may still be held by a constraint, which its unit must not blur.
+        return np.maximum(lengths, 1e-2 * unit / np.abs(coef).max()) if coef.any() else lengths
 
     def feasible(self, coef: Array, lengths: Array) -> Array | None:
         """A point near ``coef`` that meets the constraints; None if the corrections do not settle."""
@@ -66,9 +67,8 @@ class Sequence:
                 tangent_statement(self.task, coef, False), np.diag(1 / lengths), np.full(len(coef), unit), 1.0
             )
             side.scale, zero = unit, np.zeros(len(coef))
-            try:
-                move = side.stepper(np.eye(len(coef)), zero, unit)(zero)
-            except SolverError:
+            move = side.stepper(np.eye(len(coef)), zero, unit)(zero)
+            if not np.isfinite(move).all():
                 return None
             for _ in range(30):
                 moved = clip(coef + move / lengths, *limits)
@@ -99,7 +99,7 @@ class Sequence:
         system, _ = whiten(
             self.task.rows.changed(tangent), plain_operator, len(coef), design.block, np.diag(lengths)
         )
-        return Problem([system], [self.loss], statement)
+        return Problem([stiffened(system, 1e-2 * np.diag(lengths))], [self.loss], statement)
 
     def minimum(self, coef: Array) -> Point | None:
         """The local minimum below ``coef``; None if no point near it meets the constraints."""

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from robustcvx.arrays import Array
+from robustcvx.convex.autoscale import reading_step
 from robustcvx.data.rows import Block
 from robustcvx.stats.residuals import Residuals, scaled_residuals
 
@@ -36,9 +37,11 @@ def flagger(residuals: Residuals, fdr: float) -> Callable[[Block], Array]:
         )
         spread = residuals.frame.basis @ vectors * np.sqrt(np.maximum(values, 0))
 
+    step = reading_step(residuals.block).item()  # a rounded reading may be half a step nearer than it seems
+
     def studentised(block: Block) -> Array:
         r = scaled_residuals(design, coef, block) - centre
-        z = np.abs(r) / scale
+        z = (np.abs(r) - step / 2) / scale
         rows = np.flatnonzero(z > 2)
         if spread is not None and len(rows):
             matrix = (

@@ -175,7 +175,7 @@ class Residuals:
         if self.solution.is_exact:
             return 0.0
         count, r = self.task.rows.size, self.r - self.centre
-        if self.is_sharp and self.loss.level == 0.5:
+        if (self.is_sharp and self.loss.level == 0.5) or 2 * self.parameters > count:
             share = min(0.5 + self.parameters / count / 2, 1)  # the median of the rows off the curve
             scale = quantile(np.abs(r), self.weights, share).item() / NORMAL_MEDIAN
         else:

@@ -1,0 +1,26 @@
+"""The data that the benchmarks and simulations share."""
+
+import numpy as np
+
+
+def wavy(x):
+    t = np.pi * x
+    return np.cos(t) + np.sin(t) ** 3 + np.cos(t) ** 2 * np.cos(t * t)
+
+
+def wavy_rows(count, seed=0, is_even=False):
+    """The wavy curve with noise of 0.4, of which 5% is twenty times larger."""
+    rng = np.random.default_rng(seed)
+    x = np.linspace(-1, 1, count) if is_even else rng.uniform(-1, 1, count)
+    return x, wavy(x) + rng.normal(0, 0.4, count) * np.where(rng.random(count) < 0.05, 20, 1)
+
+
+def oscillator(t, A, sigma, omega):
+    return A * np.exp(-sigma * t) * np.sin(omega * t)
+
+
+def oscillator_draw(seed):
+    t, rng = np.linspace(0, 30, 30), np.random.RandomState(seed)
+    noise = 0.1 * rng.randn(30)
+    noise[rng.randint(0, 30, 4)] *= 35
+    return t, oscillator(t, 2, 0.1, 0.2 * np.pi) + noise

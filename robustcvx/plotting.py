@@ -40,10 +40,10 @@ def plot_fit(fit: Fit, ax: Any = None) -> Any:
     """Draw one fit, with its residuals beneath. `Fit.plot` calls this."""
     ax, points = _axes(ax, (7, 5)), _points(fit)
     below, is_date = _beneath(ax), _has_dates(fit)
-    across, up = _frame([points])
+    across, up = _frame([points], [fit])
     _scatter(ax, points.x, points.y, points.is_outlier, (across, up), is_date, _GREY, "data")
     if _is_curve(fit):
-        grid = _grid(points, across)
+        grid = _grid(fit, across)
         ax.plot(_shown(grid, is_date), fit.predict(grid), color="C0", linewidth=1.8, label="fit", zorder=3)
         with contextlib.suppress(RobustCvxError):  # where no interval is valid
             band = fit.band(grid)
@@ -92,7 +92,7 @@ def plot(fits: Fit | Iterable[Fit] | Mapping[Any, Fit], ax: Any = None) -> Any:
         np.array_equal(own.x, clouds[0].x) and np.array_equal(own.y, clouds[0].y) for own in clouds[1:]
     )
     closest = min(clouds, key=lambda own: float(np.median(np.abs(own.residuals))))
-    frame = _frame([closest] if is_shared else clouds)
+    frame = _frame([closest] if is_shared else clouds, listed)
     for at, (fit, points, label) in enumerate(zip(listed, clouds, labels, strict=True)):
         colour, text = _COLOURS[at % len(_COLOURS)], _plain(label)
         is_grey = is_shared and _is_curve(fit)
@@ -100,7 +100,7 @@ def plot(fits: Fit | Iterable[Fit] | Mapping[Any, Fit], ax: Any = None) -> Any:
             unmarked, name = np.zeros(len(points.y), bool), None if _is_curve(fit) else text
             _scatter(ax, points.x, points.y, unmarked, frame, is_date, _GREY if is_grey else colour, name)
         if _is_curve(fit):
-            grid = _grid(points, frame[0])
+            grid = _grid(fit, frame[0])
             ax.plot(_shown(grid, is_date), fit.predict(grid), color=colour, lw=1.8, label=text, zorder=3)
     if not _is_curve(listed[0]):
         ax.plot(frame[0], frame[0], color=_GREY, linewidth=1)
@@ -204,8 +204,9 @@ def _points(fit: Fit) -> _Points:
         return _Points(x[used], rows.y[used], (rows.y - fitted)[used], is_outlier[used])
 
 
-def _grid(points: _Points, across: Limits) -> Array:
-    return np.linspace(max(points.x.min(), across[0]), min(points.x.max(), across[1]), 1500)
+def _grid(fit: Fit, across: Limits) -> Array:
+    (low,), (high,) = fit.spec.data.rows.range
+    return np.linspace(max(low, across[0]), min(high, across[1]), 1500)
 
 
 def _trimmed(values: Array) -> Array:
@@ -213,12 +214,14 @@ def _trimmed(values: Array) -> Array:
     return values if len(values) < 5 else np.partition(values, (0, len(values) - 1))[1:-1]
 
 
-def _frame(clouds: list[_Points]) -> tuple[Limits, Limits]:
+def _frame(clouds: list[_Points], fits: list[Fit]) -> tuple[Limits, Limits]:
     x, y, residuals, is_outlier = (np.concatenate(parts) for parts in zip(*clouds, strict=True))
     is_plain = ~is_outlier if not is_outlier.all() else is_outlier
     bulk = _trimmed(y[is_plain])
     followed = y[is_plain & (np.abs(residuals) <= np.ptp(bulk))]  # a peak that the curve climbs is not wild
-    return _limits(x, x[is_plain]), _limits(y, np.r_[bulk, followed])
+    across = _limits(x, x[is_plain])
+    curves = [fit.predict(_grid(fit, across)) for fit in fits if _is_curve(fit)]
+    return across, _limits(np.concatenate([y, *curves]), np.r_[bulk, followed])
 
 
 def _limits(values: Array, bulk: Array) -> Limits:
@@ -229,6 +232,11 @@ def _limits(values: Array, bulk: Array) -> Limits:
     low, high = float(near.min(initial=low)), float(near.max(initial=high))
     margin = max(0.05 * (high - low or span), 1e-12 * abs(high))
     return low - margin, high + margin
+
+
+def _within(values: Array, limits: Limits) -> Array:
+    inset = 0.03 * (limits[1] - limits[0])  # less than the margin, so only what is off the scale moves
+    return np.clip(values, limits[0] + inset, limits[1] - inset)
 
 
 def _scatter(
@@ -250,8 +258,8 @@ def _scatter(
     def draw(chosen: Array, marker: str, **style: Any) -> None:
         rows = np.flatnonzero(chosen)
         if len(rows):
-            rows = rows[spread_indices(len(rows), max(500, len(rows) * _MOST_POINTS // len(x)))]
-            at = _shown(np.clip(x[rows], left, right), is_date), np.clip(y[rows], bottom, top)
+            rows = rows[spread_indices(len(rows), max(200, len(rows) * _MOST_POINTS // len(x)))]
+            at = _shown(_within(x[rows], frame[0]), is_date), _within(y[rows], frame[1])
             ax.plot(*at, linestyle="none", marker=marker, rasterized=len(x) > 5000, zorder=0.9, **style)
 
     draw(is_inside & ~is_outlier, "o", color=colour, markersize=size, markeredgewidth=0, label=label)
@@ -260,9 +268,7 @@ def _scatter(
     named = f"off the scale ({(~is_inside).sum():,})" if label == "data" else None
     for marker, is_beyond in edges.items():
         for chosen, shade in ((is_beyond & is_outlier, _RED), (is_beyond & ~is_outlier, colour)):
-            draw(
-                chosen, marker, color=shade, markersize=size + 2, clip_on=False, in_layout=False, label=named
-            )
+            draw(chosen, marker, color=shade, markersize=size + 2, label=named)
             named = None if chosen.any() else named
     ax.set(xlim=_shown(np.array(frame[0]), is_date), ylim=frame[1])
 

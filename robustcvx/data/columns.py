@@ -105,12 +105,14 @@ def read(field: str, given: Any) -> Column:
         return Column(given, dates=(True,) * width if given.dtype.kind == "M" else None)
     if library == "dask":
         raise SpecError(f"{field} is a Dask frame or series. Pass {field}.to_dask_array(lengths=True).")
+    if library == "polars" and hasattr(given, "collect"):
+        raise SpecError(f"{field} is a lazy polars frame. Pass {field}.collect().")
     is_table = library in ("pandas", "polars")
     index = getattr(given, "index", None) if library == "pandas" else None
     if is_table and hasattr(given, "columns"):
         return _read_frame(field, given, index)
     name = getattr(given, "name", None) if is_table else None
-    masked = None
+    masked: Any = None
     if isinstance(given, np.ma.MaskedArray):
         masked, given = np.ma.getmaskarray(given), given.data
     values, is_date = _convert(field, _as_array(field, given))
@@ -133,6 +135,8 @@ def _read_frame(field: str, frame: Any, index: Any) -> Column:
 
 
 def _as_array(field: str, given: Any) -> Array:
+    if str(getattr(given, "dtype", "")).startswith("period["):
+        given = getattr(given, "dt", given).to_timestamp()  # a period stands for its start
     if getattr(getattr(given, "dtype", None), "tz", None) is not None:
         given = getattr(given, "dt", given).tz_convert(None)
     if hasattr(given, "toarray"):
@@ -149,10 +153,24 @@ def _check_kind(field: str, dtype: np.dtype[Any]) -> None:
         raise SpecError(f"{field} holds {what}. It needs real numbers or dates.")
 
 
+def _check_spread(field: str, dates: Array, days: Array) -> None:
+    """A count of days holds today's dates to 0.3 µs, which would blur a record of a few milliseconds."""
+    is_known = ~np.isnat(dates)
+    dates, days = dates[is_known], days[is_known]
+    if len(days) > 2 and dates.min() < dates.max() and np.ptp(days) < 1e4 * np.spacing(abs(days[0])):
+        raise SpecError(
+            f"The dates in {field} lie too close together to be told apart as days since 1970. "
+            f"Give the elapsed time instead: {field} - {field}.min()."
+        )
+
+
 def _convert(field: str, array: Array) -> tuple[Array, bool]:
     if array.dtype.kind not in "OUST":
         _check_kind(field, array.dtype)
-        return to_floats(array), array.dtype.kind == "M"
+        values, is_date = to_floats(array), array.dtype.kind == "M"
+        if is_date:
+            _check_spread(field, array, values)
+        return values, is_date
     values, kinds = np.empty(array.size), set()
     for at, item in enumerate(array.ravel().tolist()):
         cell = _cell(item)

@@ -50,7 +50,7 @@ def load(path: str | os.PathLike[str], functions: Any = None) -> Fit:
     >>> import tempfile, robustcvx as rc
     >>> def line(x, a, b):
     ...     return a + b * x
-    >>> fit = rc.solve(rc.ProblemSpec([0, 1, 2, 3], [1, 3, 5, 7], model=rc.Nonlinear(line, [0, 1]), loss="l2"))
+    >>> fit = rc.solve(rc.ProblemSpec([0, 1, 2], [1, 3, 5], model=rc.Nonlinear(line, [0, 1]), loss="l2"))
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     fit.save(f"{folder}/fit.json")
     ...     round(rc.load(f"{folder}/fit.json", functions=line).predict(10), 6)

@@ -19,8 +19,8 @@ class Wanted(NamedTuple):
 class Absent:
     """Stands for a constraint or a penalty that was not handed back, and prints as it did."""
 
-    def __init__(self, name: str, shown: str) -> None:
-        self.name, self.__name__ = name, shown
+    def __init__(self, name: str, shown: str, fields: dict[str, Any] | None) -> None:
+        self.name, self.__name__, self.fields = name, shown, fields
 
     def __repr__(self) -> str:
         return self.__name__

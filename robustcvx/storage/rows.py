@@ -49,7 +49,7 @@ def write_data(data: Data, rows: Block) -> dict[str, Any]:
     return saved
 
 
-def read_data(saved: Any) -> dict[str, Column | None]:
+def read_data(saved: Any) -> dict[str, Any]:
     """The data fields of a spec."""
     count = len(read_array(saved["y"]["values"], float, (None,)))
     has_pandas = saved["index"] is not None and importlib.util.find_spec("pandas") is not None

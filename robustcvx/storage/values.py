@@ -76,7 +76,7 @@ class Writer:
     """Turns values into JSON, and lists in `wanted` what is code."""
 
     def __init__(self) -> None:
-        self.wanted: dict[int, Wanted] = {}
+        self.wanted: dict[int | str, Wanted] = {}
 
     def write(self, value: Any, field: str = "solution") -> Any:
         if isinstance(value, np.bool_ | np.integer | np.floating):
@@ -95,24 +95,29 @@ class Writer:
             return {"type": "list", "items": self.write(tuple(value), field)}
         if isinstance(value, Mapping):
             return {"type": "dict", "items": self.write(tuple(value.items()), field)}
-        if not (isinstance(value, Stated) and dataclasses.is_dataclass(value)):
-            return {"type": "code", "name": self._name(value, field), "shown": show(value)}
-        kind = type(value)
-        names = [each.name for each in dataclasses.fields(value) if each.init]
-        if CLASSES.get(kind.__name__) is not kind:
-            saved = {"type": "code", "name": self._name(kind, field), "shown": show(value)}
-        else:
-            saved = {"type": kind.__name__}
-        return saved | {"fields": {name: self.write(getattr(value, name), field) for name in names}}
+        return self._object(value, field)
 
-    def _name(self, item: Any, field: str) -> str:
-        if id(item) not in self.wanted:
-            name = own = name_of(item)
+    def _object(self, value: Any, field: str) -> dict[str, Any]:
+        code, fields = value, value.fields if isinstance(value, Absent) else None
+        if isinstance(value, Stated) and dataclasses.is_dataclass(value):
+            code = type(value)
+            fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
+        saved: dict[str, Any] = {"type": name_of(code)}
+        if CLASSES.get(name_of(code)) is not code:
+            saved = {"type": "code", "name": self._name(code, field), "shown": show(value)}
+        if fields is not None:
+            saved["fields"] = {name: self.write(own, field) for name, own in fields.items()}
+        return saved
+
+    def _name(self, code: Any, field: str) -> str:
+        key = code.name if isinstance(code, Absent) else id(code)
+        if key not in self.wanted:
+            name = own = name_of(code)
             taken = {each.name for each in self.wanted.values()}
             if name in taken:
                 name = next(f"{own} {n}" for n in range(2, len(taken) + 2) if f"{own} {n}" not in taken)
-            self.wanted[id(item)] = Wanted(name, field)
-        return self.wanted[id(item)].name
+            self.wanted[key] = Wanted(name, field)
+        return self.wanted[key].name
 
 
 def read(saved: Any, handed: Mapping[str, Any]) -> Any:
@@ -132,13 +137,12 @@ def read(saved: Any, handed: Mapping[str, Any]) -> Any:
             return list(read(saved["items"], handed))
         case "dict":
             return dict(read(saved["items"], handed))
-        case "code" if saved["name"] not in handed:
-            return Absent(typed(saved["name"], str), typed(saved["shown"], str))
-        case "code" if "fields" not in saved:
-            return handed[saved["name"]]
-    fields = {name: read(value, handed) for name, value in saved["fields"].items()}
+    fields = {name: read(value, handed) for name, value in saved.get("fields", {}).items()}
     if saved["type"] == "code":
-        return _users_own(saved["name"], handed[saved["name"]], fields)
+        name, is_class = typed(saved["name"], str), "fields" in saved
+        if name not in handed:
+            return Absent(name, typed(saved["shown"], str), fields if is_class else None)
+        return _users_own(name, handed[name], fields) if is_class else handed[name]
     if saved["type"] == "SmoothLoss":
         fields["rho"] = fields.pop("function")
     return CLASSES[saved["type"]](**fields)

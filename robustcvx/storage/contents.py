@@ -86,6 +86,7 @@ def read_fit(saved: Any, functions: Any) -> Fit:
         _uncertainty=_read_uncertainty(saved["uncertainty"], design.size),
     )
     fit._residuals.scale = fit.scale  # so that robust_weights needs no constraint's function
+    fit.summary()  # it reads every part, so whatever is unsound in the file shows now
     return fit
 
 
@@ -97,15 +98,9 @@ def _read_solution(saved: Any, size: int, handed: dict[str, Any]) -> Solution:
         solver=typed(saved["solver"], str),
         status=typed(saved["status"], str),
         is_exact=typed(saved["is_exact"], bool),
-        duals=_numbers(typed(read(saved["duals"], {}), tuple)),
+        duals=typed(read(saved["duals"], {}), tuple),
         stats=typed(read(saved["stats"], {}), dict),
     )
-
-
-def _numbers(duals: Any) -> Any:
-    if isinstance(duals, list | tuple):
-        return type(duals)(map(_numbers, duals))
-    return typed(duals, int | float | np.ndarray | None)
 
 
 def _write_uncertainty(fit: Fit, writer: Writer) -> dict[str, Any]:

@@ -35,7 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         _drop_unwritten_output()
         return _fail(f"Cannot write {error.filename or 'the output'}: {error.strerror or error}.")
-    except Exception as error:
+    except SystemExit as stop:  # from argparse
+        return int(stop.code or 0)
+    except BaseException as error:  # a panic in polars is no Exception
         return _fail(f"This is a fault in robustcvx: {type(error).__name__}: {error}", 70)
 
 

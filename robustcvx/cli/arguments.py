@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import codecs
 import re
 from typing import Any, NoReturn
 
@@ -146,6 +145,7 @@ def _decimal(text: str) -> str:
 
 def _encoding(text: str) -> str:
     try:
-        return codecs.lookup(text).name.removesuffix("-sig")
+        "a".encode(text)
     except LookupError:
         raise argparse.ArgumentTypeError(f"{text!r} is no known encoding") from None
+    return text

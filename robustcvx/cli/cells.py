@@ -54,6 +54,8 @@ def refuse(is_bad: pl.Series, problem: str) -> None:
 
 
 def is_date(cell: str) -> bool:
+    if re.fullmatch(r"[-0-9.,]+( +-?[0-9]+([.,][0-9]+)?)+", cell):
+        return False  # numbers side by side
     return any(re.match(pattern, cell.lower()) for pattern in (_DATE, *list(_DATE_RESPELLINGS)[:-1]))
 
 

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from robustcvx.cli.cells import is_date
+from robustcvx.cli.cells import is_date, is_value
 from robustcvx.cli.header import HEAD_ROWS, Row, is_comment
 from robustcvx.errors import SpecError, require
 
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 #: Stands for the gaps of aligned text, and is the delimiter of a file of one column.
 _UNIT_SEPARATOR = "\x1f"
 _HEAD_CHARACTERS = 2**18
@@ -25,17 +25,12 @@ class Delimited:
     """A text file's first rows, and its cells from any line on."""
 
     def __init__(self, raw: bytes, encoding: str | None, delimiter: str | None, decimal: str | None) -> None:
-        found = require("charset_normalizer", "cli").from_bytes(
-            raw, cp_isolation=[encoding] if encoding else ENCODINGS, threshold=10, preemptive_behaviour=False
-        )
-        if not found or "\0" in (text := str(found.best())):
-            raise SpecError(
-                "The file is no text, Excel or Parquet table. If it is text, name its --encoding."
-            )
+        text = _decoded(raw, encoding)
         self.text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
         lines = self.text[:_HEAD_CHARACTERS].split("\n")[:HEAD_ROWS]
         lines = [line.strip(" ") for line in lines if line.strip()]
-        sample = ([line for line in lines if not is_comment(line)] or lines)[-30:]
+        sample = [line for line in lines if not is_comment(line)] or lines
+        sample = sample[:5] + sample[5:][-25:]
         self.delimiter = delimiter or _delimiter(sample, decimal)
         self.is_aligned = self.delimiter == " "
         if self.is_aligned:
@@ -57,18 +52,18 @@ class Delimited:
     def body(self, first_line: int) -> tuple[pl.DataFrame, pl.Series]:
         """The cells as text, and each row's line number."""
         skipped = re.match(rf"(?:.*\n|.+\Z){{0,{first_line - 1}}}", self.text)
-        text = self.text[skipped.end() if skipped else 0 :]
-        count = text.count("\n") + (not text.endswith("\n"))
+        start, text = skipped.end() if skipped else 0, self.text
+        count = text.count("\n", start) + (not text.endswith("\n"))
         width = max(len(row.cells) for row in self.head) + 1  # one more, for a trailing delimiter
-        names = self.delimiter.join(map(str, range(width)))
+        numbered = text.replace(text[:start], self.delimiter.join(map(str, range(width))) + "\n", 1)
         try:
-            cells = pl.read_csv(f"{names}\n{text}".encode(), separator=self.delimiter, infer_schema=False)
+            cells = pl.read_csv(numbered.encode(), separator=self.delimiter, infer_schema=False)
             if cells.height == count and not ('"' in text and f'{self.delimiter} "' in text):
                 return cells, pl.int_range(first_line, first_line + count, eager=True)
         except pl.exceptions.ComputeError:
             pass
         # Some row is long, spans lines, or has a loose quote. The slower reader knows on which line.
-        return grid([Row.of(*row) for row in self._rows(text, first_line, is_strict=True)])
+        return grid([Row.of(*row) for row in self._rows(text[start:], first_line, is_strict=True)])
 
 
 def grid(rows: Sequence[Row]) -> tuple[pl.DataFrame, pl.Series]:
@@ -78,14 +73,26 @@ def grid(rows: Sequence[Row]) -> tuple[pl.DataFrame, pl.Series]:
     return pl.DataFrame(cells), pl.Series([row.line for row in rows], dtype=pl.Int64)
 
 
+def _decoded(raw: bytes, encoding: str | None) -> str:
+    detect = require("chardet", "cli").detect
+    encoding = encoding or detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"]
+    text = raw.decode(encoding or "utf-8", errors="replace").removeprefix("\ufeff")
+    if "\0" in text:
+        raise SpecError("The file is no text, Excel or Parquet table. If it is text, name its --encoding.")
+    return text
+
+
 def _delimiter(sample: Sequence[str], decimal: str | None) -> str:
-    present = [
-        mark
-        for mark in ",;\t| "
-        if mark != decimal and 2 * sum(mark in line for line in sample) >= len(sample)
-    ]
+    counts = {mark: sum(mark in line for line in sample) for mark in ",;\t| " if mark != decimal}
+    present = [mark for mark, count in counts.items() if 2 * count >= len(sample)]
     if not present or not sample or is_date(sample[-1]):
         return _UNIT_SEPARATOR
+    if " " in present:  # spaces part the columns only if every other mark may be a decimal comma
+        words = [word for word in " ".join(sample[-3:]).split(" ") if any(mark in word for mark in present)]
+        if not all(map(is_value, words)):
+            present.remove(" ")
+        elif counts[" "] > counts.get(",", 0):
+            return " "
     if len(present) == 1:  # nothing to choose, and CleverCSV is slow to import
         return present[0]
     dialect = require("clevercsv", "cli").Sniffer().sniff("\n".join(sample)[:20_000], delimiters=present)

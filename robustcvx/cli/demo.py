@@ -15,6 +15,9 @@ from robustcvx.cli import experiments, pictures
 from robustcvx.cli.paths import check_outputs
 from robustcvx.files import write_whole
 
+_VIEW = 4  #: how far up and down the Legendre pictures reach
+_COLOURS = ("crimson", "C0", "C1", "C2", "C4")  #: the first is for least squares
+
 
 def run(options: argparse.Namespace) -> int:
     folder = Path(options.out)
@@ -41,7 +44,10 @@ def _legendre() -> Any:
         case = "no noise" if spikes is None else f"noise, {spikes} spikes"
         for loss, distance in _compare(fits, x, experiments.wavy_curve(x), ax).items():
             print(f"{case:<18}{loss:<9}{fits[loss].objective:>14.9g}{distance:>11.4f}")
-        ax.set_title(case)
+        beyond = int(np.sum(np.abs(y) > _VIEW))
+        ax.set(
+            title=case + f" ({beyond} points off the scale)" * bool(beyond), xlabel="x", ylim=(-_VIEW, _VIEW)
+        )
     print("\nThe objective is half the sum of squared residuals for l2, and the sum of their sizes for l1.")
     return picture
 
@@ -65,7 +71,10 @@ def _oscillator() -> Any:
 
 def _compare(fits: Mapping[str, rc.Fit], x: Array, truth: Array, ax: Any) -> dict[str, float]:
     """Draw the fits with the true curve, and return their distances from it."""
-    rc.plot(fits, ax)
+    spec = next(iter(fits.values())).spec
+    ax.plot(spec.x, spec.y, ".", color="0.6", markersize=3 if len(spec.y) > 100 else 9, label="data")
+    for (loss, fit), colour in zip(fits.items(), _COLOURS, strict=False):
+        ax.plot(x, fit.predict(x), color=colour, linewidth=1.8, label=loss)
     ax.plot(x, truth, "k--", linewidth=1.2, label="true curve", zorder=4)
     ax.legend(loc="upper right", fontsize="small")
     return {loss: float(np.sqrt(np.mean((fit.predict(x) - truth) ** 2))) for loss, fit in fits.items()}

@@ -62,13 +62,20 @@ def find_layout(head: Sequence[Row], wanted: Sequence[str], header_line: int | N
         return Layout(_names(header), header_line + 1, has_comments, [])
     content = plain if has_comments else rows
     columns = _value_columns(content)
+    if not columns:
+        raise SpecError(
+            "The file has no rows of numbers. If it has, name its --delimiter or its --header line."
+        )
     start = next((row for row in content if _is_data(row, columns)), content[-1])
-    header = _named_header(rows, wanted) or _likely_header(content, start, columns)
-    if header is not None:
+    header = _named_header([row for row in rows if row.line <= start.line], wanted)
+    if header := header or _likely_header(content, start, columns):
+        notes = [f"header on line {header.line}"] * (header.line > content[0].line)
         below = next((row for row in content if row.line > header.line), header)
         if header.line < below.line < start.line and _is_words(below, columns):
-            return Layout(_names(header), below.line + 1, has_comments, [f"line {below.line} taken as units"])
-        return Layout(_names(header), header.line + 1, has_comments, [])
+            return Layout(
+                _names(header), below.line + 1, has_comments, [*notes, f"units on line {below.line}"]
+            )
+        return Layout(_names(header), header.line + 1, has_comments, notes)
     first = next((row for row in content if len(row.cells) > 1 or is_value(row.cells[0])), start)
     above = [row for row in rows if row.line < first.line]
     if above and is_comment(above[-1].cells[0]) and len(above[-1].cells) == len(first.cells):
@@ -102,7 +109,8 @@ def _is_data(row: Row, columns: Sequence[int]) -> bool:
 def _is_words(row: Row, columns: Sequence[int]) -> bool:
     """Whether a row spans the table, with no number or date where the data have them."""
     is_wide = len(row.cells) > min(1, max(columns, default=0))
-    return is_wide and not any(map(is_value, _in_columns(row, columns)))
+    cells = _in_columns(row, columns)
+    return is_wide and bool(cells) and not any(map(is_value, cells))
 
 
 def _named_header(rows: Sequence[Row], wanted: Sequence[str]) -> Row | None:

@@ -38,18 +38,17 @@ def read_table(options: argparse.Namespace, wanted: Sequence[str]) -> Table:
     cells, lines, comments = _data_rows(cells, lines, layout.has_comments)
     if not cells.height:
         raise SpecError("The file has no rows of data.")
-    used = [at for at, column in enumerate(cells) if _is_filled(column).any()]
     names = layout.names or []
+    named = [at for at, name in enumerate(names) if name]
+    kept = sorted(
+        {*named, *(at for at, own in enumerate(cells) if at not in named and _is_filled(own).any())}
+    )
     if isinstance(source, Delimited):
         _check_widths(cells, lines, len(names), source.is_aligned)
-    width = max(len(names), used[-1] + 1)
-    columns = [cells[:, at] if at < cells.width else cells[:, 0].clear(cells.height) for at in range(width)]
-    names = names + [""] * (width - len(names))
-    kept = [at for at in range(width) if names[at] or at in used]
     notes = [*layout.notes, *[f"{comments:,} comment line{'s' * (comments > 1)} skipped"] * bool(comments)]
     return Table(
-        [names[at] for at in kept],
-        [columns[at] for at in kept],
+        [names[at] if at in named else "" for at in kept],
+        [cells[:, at] if at < cells.width else cells[:, 0].clear(cells.height) for at in kept],
         lines,
         options,
         "row" if isinstance(source, Sheet) else "line",
@@ -79,7 +78,7 @@ def _parquet(raw: bytes, options: argparse.Namespace) -> Table:
 
 
 def _is_filled(column: pl.Series) -> pl.Series:
-    return (column.str.strip_chars() != "").fill_null(False)
+    return column.str.contains(r"\S").fill_null(False)
 
 
 def _data_rows(
@@ -92,8 +91,9 @@ def _data_rows(
         is_comment = is_comment & ~first.str.contains(SPREADSHEET_ERROR)
     is_filled = _is_filled(first)
     for column in cells.get_columns()[1:]:
-        if not is_filled.all():
-            is_filled = is_filled | _is_filled(column)
+        if is_filled.all():
+            break
+        is_filled = is_filled | _is_filled(column)
     is_data = is_filled & ~is_comment
     if is_data.all():
         return cells, lines, 0

@@ -13,7 +13,7 @@ _REWORDINGS = {
     r"\btime_limit\b": "--time-limit",
     r"\bLinear\(\)(?=\.)": "--model linear",
     r"\bThrough\(\) pins": "--constraint through:X,Y pins",
-    r"at=np\.linspace\(([^,]+), ([^,]+), \d+\)": r"at=\1..\2 (points joined by ..)",
+    r"at=np\.linspace\(.*\)": "--constraint increasing:at=0..1..2..3",
     r'\b(name|term)="(\w+)"': r"\1=\2",
     r"[\x00-\x1f\x7f-\x9f]+": " ",  # text from the file must not steer the terminal
 }

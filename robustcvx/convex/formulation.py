@@ -89,7 +89,8 @@ def solve_folded(
     import cvxpy as cp
 
     record("solver_rows", sum(part.system.rows.count for part in parts))
-    z, everything = centre, False
+    z, everything, first_unit = centre, False, unit
+    allowed = 1e-7 * unit + 1e-10 * np.abs(z).max()
     for _ in range(100):
         with CVXPY_LOCK:
             folded = _Folded(parts, side, centre, z, unit, everything)
@@ -121,7 +122,13 @@ def solve_folded(
             continue
         if side is None:
             return answer
-        if (settled := _within_constraints(side, answer, unit)) is not None:
+        if side.has_cones and side.conic.violation(np.r_[answer, side.others]) > allowed:
+            if unit < 1e-3 * first_unit:
+                break
+            z, unit = answer, unit / 100  # tolerances are relative to the step, so a shorter one is more exact
+            allowed *= 10
+            continue
+        if (settled := _within_constraints(side, answer, first_unit)) is not None:
             return settled
     raise SolverError(f"{solver.name} did not meet the constraints to their tolerance. Try another solver.")
 
@@ -138,7 +145,7 @@ def _within_constraints(side: Side, z: Array, unit: float) -> Array | None:
     planes = side.planes
     if not len(planes.rows):
         return z
-    landed, sent = planes.landed(z, side.multipliers, unit), planes.working.sum()
+    landed, sent = planes.landed(z, side.multipliers, unit, 1e-9 if side.has_cones else 1e-6), planes.working.sum()
     planes.working |= planes.violated(z, side.scale)
     planes.cut(z, side.scale)
     is_stuck = planes.working.sum() == sent  # with nothing new to tell it, the solver would answer the same

@@ -88,15 +88,15 @@ class Planes:
             z = z + found[0]
         return None
 
-    def landed(self, z: Array, multipliers: Array, unit: float) -> Array:
-        """z, moved by no more than a solver's tolerance onto the planes that hold it."""
+    def landed(self, z: Array, multipliers: Array, unit: float, reach: float) -> Array:
+        """z, moved by no more than ``reach`` units onto the planes that hold it."""
         slack = self.slack(z)
         is_fixed = np.array([c.series is None for c in self.conditions], bool)[self.owner]
-        holds = is_fixed & (np.abs(slack) < 1e-6 * unit) & (self.is_equality | (multipliers * unit > slack))
+        holds = is_fixed & (np.abs(slack) < reach * unit) & (self.is_equality | (multipliers * unit > slack))
         if not holds.any():
             return z
         move = np.linalg.lstsq(self.rows[holds, :-1], -slack[holds], rcond=1e-6)[0]
-        return z + move if np.abs(move).max() < 1e-6 * unit else z
+        return z + move if np.abs(move).max() < reach * unit else z
 
     def in_coefficients(self, conditions: Sequence[Condition]) -> list[Array]:
         """The rows of the given first conditions, on the model's coefficients, with the cuts made so far."""

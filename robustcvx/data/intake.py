@@ -104,10 +104,11 @@ class Data:
         """New x, shaped like the rows of the data's, and the shape that results for them should have."""
         column, own = read("x", given), self.x
         values = np.asarray(column.values) if not column.is_lazy else read("x", np.array(given)).values
-        if column.names and own.names and own.values.shape[1:] > (1,) and values.ndim == 2:
-            if missing := [name for name in own.names if name not in column.names]:
-                raise SpecError(f"x lacks the column {missing[0]!r}. The fit uses {', '.join(own.names)}.")
-            values = values[:, [column.names.index(name) for name in own.names]]
+        if own.names and column.names and values.ndim == 2 and values.shape[1] > 1:
+            values = values[:, _positions(own.names, column.names)]
+            values = values if own.values.ndim == 2 else values[:, 0]
+        elif own.names and len(own.names) > 1 and column.index is not None and values.ndim == 1:  # a frame's row
+            values = values[_positions(own.names, tuple(map(str, column.index)))]
         elif column.dates and not own.dates:
             raise SpecError("x holds dates, but the fit's x held numbers.")
         width = own.values.shape[1:]
@@ -117,6 +118,12 @@ class Data:
         if values.shape[-1:] != width:
             raise SpecError(f"x must have {width[0]} columns, as the fit's did, not shape {values.shape}.")
         return values.reshape(-1, *width), values.shape[:-1]
+
+
+def _positions(wanted: tuple[str, ...], given: tuple[str, ...]) -> list[int]:
+    if missing := [name for name in wanted if name not in given]:
+        raise SpecError(f"x lacks the column {missing[0]!r}. The fit uses {', '.join(wanted)}.")
+    return [given.index(name) for name in wanted]
 
 
 def _with_known_length(column: Column) -> Column:

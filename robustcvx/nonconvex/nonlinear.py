@@ -76,7 +76,8 @@ class Nonlinear:
         loss = SoftL1().at(
             max(float(median_scale(self.search.residuals(coefs), None).min()), self.search.floor)
         )
-        return coefs[self.search.choose(coefs, self.search.costs(coefs, loss), self._margin(loss, coefs))]
+        scores = self.search.without_runaways(coefs, self.search.costs(coefs, loss), loss)
+        return coefs[self.search.choose(coefs, scores, self._margin(loss, coefs))]
 
     def _median_scale(self, coef: Array) -> float:
         def read(block: Block) -> tuple[Array, Array | None]:
@@ -163,7 +164,7 @@ class Nonlinear:
         )
         scores = np.log(search.m_scales(coefs)) if by_scale else search.costs(coefs, loss)
         is_plain = is_smooth(loss) and task.is_plain and not isinstance(solver, Solver)
-        starts = self._ranked(coefs, scores, margin, 3)
+        starts = self._ranked(coefs, search.without_runaways(coefs, scores, loss), margin, 3)
         if not task.is_plain:  # the search did not know the constraints, which may prefer the user's start
             starts.append(np.where(search.swarm.is_curved, search.start, coefs[0]))
         sequence, found, failure = Sequence(self.surface, loss), [], None
@@ -190,7 +191,7 @@ class Nonlinear:
                 [self.surface.change(loss, coefs[0], c) + (p.penalty if p else 0) for c, p in found]
             )
             margin = min(margin, self._margin(loss, coefs))
-        coef, point = found[search.choose(coefs, scores, margin)]
+        coef, point = found[search.choose(coefs, search.without_runaways(coefs, scores, loss), margin)]
         if task.is_plain and not np.array_equal(twin := search.nearest_twin(coef), coef):
             coef, point = twin, point and sequence.minimum(twin)
         self._refuse_plateau(coef)

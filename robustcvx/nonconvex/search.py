@@ -20,6 +20,7 @@ from robustcvx.terms.losses import L2, Loss, ScaledLoss, SoftL1, Tukey
 #: A distant minimum replaces a near one only if it is better by this many typical rows' losses. Symmetries
 #: and aliases fit equally well, and a near-alias may win by chance.
 CLEARLY = 3.0
+_FAR = 15.0  #: a squared log distance: one parameter fifty times farther from its start
 
 
 class Search:
@@ -104,6 +105,20 @@ class Search:
             total(loss.change(self.swarm.y - base, base - fitted), self.weights)[:, 0], nan=np.inf
         )
 
+    def without_runaways(self, coefs: Array, scores: Array, loss: Loss) -> Array:
+        """The scores, made infinite for far-off candidates whose lead is within its standard error over the rows.
+
+        A convex loss gains much by running off after a single outlier, which is no reason to follow it.
+        """
+        distances, best = self._distances(coefs), np.argmin(scores)
+        near = np.where(distances < distances[best] - _FAR, scores, np.inf)
+        if not loss.is_convex or not loss.is_sum or isinstance(loss, L2) or np.isinf(near).all():
+            return scores
+        r = self.residuals(coefs[[best, np.argmin(near)]])
+        lags = loss.change(r[0], r[1] - r[0])
+        share = self.task.rows.total / min(self.task.rows.size, len(lags))
+        return near if near.min() - scores[best] < np.sqrt(share * total(lags * lags, self.weights)) else scores
+
     def _promising(self, coefs: Array) -> Array:
         """The first candidate, and the better ones of the rest without their twins."""
         scales = working_scale(self.residuals(coefs), self.weights, self.floor)[:, 0]
@@ -128,7 +143,8 @@ class Search:
         """From the start: the sum of squared log ratios, with a change of sign counted as a factor of e²."""
         sizes = np.abs(coefs) + 1e-3 * np.abs(self.start)
         ratios = np.where(self.start != 0, np.log(sizes / np.abs(self.start)), np.log1p(sizes))
-        return np.square(np.abs(ratios) + 2 * (coefs * self.start < 0))[:, self.swarm.is_curved].sum(axis=1)
+        heed = np.where(self.is_linear, 0.2, 1.0) * self.swarm.is_curved  # amplitudes are guessed with less care
+        return np.square(np.abs(ratios) + 2 * (coefs * self.start < 0)) @ heed
 
     def nearest_twin(self, coef: Array) -> Array:
         """Of the same curve with terms relabelled or signs flipped, the form that is nearest the start."""

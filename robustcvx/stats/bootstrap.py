@@ -39,8 +39,8 @@ def by_refits(residuals: Residuals) -> Array:
 def by_model(residuals: Residuals, moments: Moments) -> Array:
     """Steps from the solution that minimise the quadratic model, with noise added to its gradient.
 
-    The cost does not grow with the rows. Quadratic penalties also get the noise of the prior that they
-    stand for, which widens the intervals by the bias that smoothing brings on average.
+    The cost does not grow with the rows. The steps are shifted by an estimate of the bias that
+    penalties bring, so that their mean square, and the intervals, take that in too.
     """
     assert residuals.statement is not None
     task, basis, scale = residuals.task, residuals.frame.basis, residuals.scale
@@ -53,8 +53,7 @@ def by_model(residuals: Residuals, moments: Moments) -> Array:
     pull = residuals.view.matrix.tdot(
         slopes * residuals.free_weights if residuals.is_sharp else weighted(slopes, residuals.weights)
     )
-    dispersion = np.trace(moments.variance) / np.trace(hessian)
-    values, vectors = np.linalg.eigh(moments.variance + dispersion * side.stiffness)
+    values, vectors = np.linalg.eigh(moments.variance)
     rng = np.random.default_rng(task.seed)
     noise = rng.standard_normal((max(DRAWS, 4 * size) // 2, size))
     noise = noise @ np.linalg.inv(np.linalg.cholesky(noise.T @ noise / len(noise))).T  # exact second moments
@@ -62,4 +61,7 @@ def by_model(residuals: Residuals, moments: Moments) -> Array:
     step = side.stepper(hessian + 1e-10 * np.trace(hessian) * np.eye(size), z, scale)
     centre = step(pull)
     steps = step(pull + noise) if side.is_smooth else np.array([step(pull + each) for each in noise])
-    return (steps - centre) @ basis.T
+    bias = np.zeros(size)
+    for _ in range(4 if task.penalties else 0):  # how far a curve that was fitted as ours would have been shrunk
+        bias = bias - step(hessian @ bias)
+    return (steps - centre + bias) @ basis.T

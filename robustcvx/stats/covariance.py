@@ -56,7 +56,7 @@ def moments(residuals: Residuals, kind: str) -> Moments:
 
     leverage = _leverage(residuals, mean * gram) * mean
     # Where few rows inform a direction, their own curvature is too noisy: lean on the mean there.
-    trust = np.ones(len(r)) if isinstance(loss, L2) else 1 / (1 + (8 if residuals.is_sharp else 3) * leverage)
+    trust = np.ones(len(r)) if isinstance(loss, L2) else 1 / (1 + 2 * leverage)
     typical = mean if loss.is_convex else mean * loss.weight(r) / residuals.mean(loss.weight(r))
     hessian = residuals.gram(trust * curvatures + (1 - trust) * typical)
     if np.linalg.eigvalsh(hessian - 0.02 * mean * gram)[0] < -1e-9 * mean * np.trace(gram):

@@ -19,8 +19,8 @@ MEDIAN_EFFICIENCY = 0.37
 def flagger(residuals: Residuals, fdr: float) -> Callable[[Block], Array]:
     """A function that flags rows, by Benjamini and Hochberg's rule on studentised residuals.
 
-    A row that the loss gave little weight was in effect predicted, not fitted, so its residual also
-    holds the fit's error: it is divided by √(1 + (1 − wᵢ)·xᵢᵀ(XᵀWX)⁻¹xᵢ).
+    With w a row's robust weight and h = xᵀ(XᵀWX)⁻¹x, its residual has the variance (1 − wh)(1 − wh + h).
+    That is 1 − h for a row that was fitted, and 1 + h for one that was in effect only predicted.
     """
     task, coef, scale, centre = residuals.task, residuals.solution.coef, residuals.scale, residuals.centre
     design, loss = task.design, residuals.loss
@@ -42,7 +42,7 @@ def flagger(residuals: Residuals, fdr: float) -> Callable[[Block], Array]:
     def studentised(block: Block) -> Array:
         r = scaled_residuals(design, coef, block) - centre
         z = (np.abs(r) - step / 2) / scale
-        rows = np.flatnonzero(z > 2)
+        rows = np.flatnonzero(z > 0.7)
         if spread is not None and len(rows):
             matrix = (
                 design.matrix(block.x[rows], coef) if design.is_linear else design.matrix(block.x, coef)[rows]
@@ -50,7 +50,8 @@ def flagger(residuals: Residuals, fdr: float) -> Callable[[Block], Array]:
             leverage = np.square(matrix @ spread).sum(axis=1) / (
                 1.0 if block.sigma is None else block.sigma[rows] ** 2
             )
-            z[rows] /= np.sqrt(1 + np.clip(1 - weigh(r[rows]), 0, 1) * leverage)
+            left = np.maximum(1 - weigh(r[rows]) * leverage, 0.1)
+            z[rows] /= np.sqrt(left * (left + leverage))
         return z
 
     z = studentised(residuals.block)

@@ -37,7 +37,9 @@ def loss_expression(name, constant, r, weights):
     if name == "quantile":
         return weights @ cp.maximum(constant * r, (constant - 1) * r)
     if name == "soft_l1":
-        return weights @ (constant * cp.norm(cp.vstack([np.full(r.shape, constant), r]), axis=0) - constant**2)
+        return weights @ (
+            constant * cp.norm(cp.vstack([np.full(r.shape, constant), r]), axis=0) - constant**2
+        )
     if name == "huber":
         return weights @ cp.huber(r, constant) / 2
     return weights @ cp.abs(r) if name == "l1" else weights @ cp.square(r) / 2

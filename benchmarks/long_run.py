@@ -20,7 +20,18 @@ from benchmarks import by_hand
 
 LOSSES = ("l2", "l1", "quantile", "linf", "huber", "soft_l1", "cauchy", "arctan", "tukey")
 MODELS = ("legendre", "bspline", "fourier", "linear", "sum", "decay")
-SIDES = ("none", "increasing", "convex", "bounded", "through", "norm1", "norm2", "ridge", "lasso", "roughness")
+SIDES = (
+    "none",
+    "increasing",
+    "convex",
+    "bounded",
+    "through",
+    "norm1",
+    "norm2",
+    "ridge",
+    "lasso",
+    "roughness",
+)
 
 
 def decay(x, a, k, c):
@@ -37,22 +48,35 @@ class Case:
             drawn = choices[rng.choice(len(choices), p=chances)]
             setattr(self, name, fixed.get(name, drawn))
 
-        pick("n", (1, 2, 4, 8, 20, 60, 200, 700, 5000), (0.01, 0.02, 0.04, 0.1, 0.25, 0.3, 0.18, 0.085, 0.015))
+        pick(
+            "n", (1, 2, 4, 8, 20, 60, 200, 700, 5000), (0.01, 0.02, 0.04, 0.1, 0.25, 0.3, 0.18, 0.085, 0.015)
+        )
         pick("model", MODELS, (0.35, 0.2, 0.1, 0.2, 0.08, 0.07))
         pick("loss", LOSSES, (0.1, 0.2, 0.2, 0.06, 0.2, 0.08, 0.05, 0.04, 0.07))
         pick("side", SIDES, (0.46, *[0.06] * 9))
         pick("spacing", ("even", "uniform", "skewed", "repeated"))
-        pick("noise", ("normal", "spikes", "cauchy", "fanning", "bands", "counts", "zeros", "rounded", "none"))
+        pick(
+            "noise", ("normal", "spikes", "cauchy", "fanning", "bands", "counts", "zeros", "rounded", "none")
+        )
         pick("solver", (None, "native", "SCS", "OSQP", "HIGHS", "SCIPY"), (0.7, 0.1, 0.05, 0.05, 0.05, 0.05))
         pick("unit", (1.0, 1e-12, 1e-5, 1e6, 1e15), (0.6, 0.1, 0.1, 0.1, 0.1))
         pick("tau", (0.02, 0.25, 0.9, 0.98))
         pick("f_scale", (None, 0.01, 0.3, 3.0), (0.55, 0.1, 0.25, 0.1))
         pick("is_weighted", (False, True), (0.7, 0.3))
         pick("size", (0, 1, 2, 3, 5, 8))
-        if self.model == "linear" and self.side in ("increasing", "convex", "bounded", "through", "roughness"):
+        if self.model == "linear" and self.side in (
+            "increasing",
+            "convex",
+            "bounded",
+            "through",
+            "roughness",
+        ):
             self.side = "norm1"
         if self.model == "decay":
-            self.n, self.side = max(self.n, 20), self.side if self.side in ("through", "bounded", "norm1") else "none"
+            self.n, self.side = (
+                max(self.n, 20),
+                self.side if self.side in ("through", "bounded", "norm1") else "none",
+            )
             self.noise = self.noise if self.noise in ("normal", "spikes", "fanning", "none") else "spikes"
         self._draw_data()
         self.strength = 10 ** rng.uniform(-2, 1)
@@ -102,7 +126,9 @@ class Case:
         if self.model == "fourier":
             return by_hand.fourier(x, self.size // 2 + 1, 5.0, derivative)
         trend = by_hand.legendre(x, self.size, self.domain, derivative)
-        return trend if self.model == "legendre" else np.c_[trend, by_hand.fourier(x, 1, 0.7, derivative)[:, 1:]]
+        return (
+            trend if self.model == "legendre" else np.c_[trend, by_hand.fourier(x, 1, 0.7, derivative)[:, 1:]]
+        )
 
     def spec(self):
         unit, power = self.unit, 1 if self.loss in ("l1", "quantile", "linf") else 2
@@ -156,7 +182,10 @@ class Case:
         make = {
             "increasing": lambda: [values(self.grid, 1) >= 0],
             "convex": lambda: [values(np.union1d(self.grid, self.knots), 2) >= 0],
-            "bounded": lambda: [values(self.grid, 0) >= 0.3, values(self.grid, 0) <= (7 if self.model == "decay" else 1.2)],
+            "bounded": lambda: [
+                values(self.grid, 0) >= 0.3,
+                values(self.grid, 0) <= (7 if self.model == "decay" else 1.2),
+            ],
             "through": lambda: [values(np.ones(1), 0) == 3],
             "norm1": lambda: [cp.norm1(c) <= (9 if self.model == "decay" else 1)],
             "norm2": lambda: [cp.norm2(c) <= 1],
@@ -189,7 +218,10 @@ class Case:
             return None if 2 * (weights @ on_curve) > weights.sum() else "zero scale without an exact fit"
         reached = by_hand.loss_value(name, constant, r, weights) + penalty.value
         slack = 1e-9 * (weights.sum() + np.abs(coef).sum() * 1e-3)
-        if abs(fit.objective / unit ** (1 if name in ("l1", "quantile", "linf") else 2) - reached) > 1e-6 * reached + slack:
+        if (
+            abs(fit.objective / unit ** (1 if name in ("l1", "quantile", "linf") else 2) - reached)
+            > 1e-6 * reached + slack
+        ):
             return f"the objective is reported as {fit.objective:.10g}, but is {reached:.10g}"
         if name in by_hand.RHO_SLOPE:
             name, weights = "l2", weights * by_hand.RHO_SLOPE[name]((r / constant) ** 2)
@@ -199,14 +231,20 @@ class Case:
         if is_curved:
             constraints.append(cp.abs(c - coef) <= 1e-3)
         residuals = cp.multiply(1 / self.sigma, self.y - curve(c, self.x))
-        best = by_hand.minimum(by_hand.loss_expression(name, constant, residuals, weights) + penalty, constraints)
+        best = by_hand.minimum(
+            by_hand.loss_expression(name, constant, residuals, weights) + penalty, constraints
+        )
         if best is None or not np.isfinite(best):
             return "unchecked"
         best = by_hand.loss_value(name, constant, residuals.value, weights) + penalty.value
         # Between its grid points, the hand-written shape may cheat a little.
         is_shaped = self.side in ("increasing", "convex", "bounded") and not is_curved
         allowed = (2e-3 if is_shaped else 2e-6) * reached + (1e3 if is_shaped else 10) * slack
-        return f"the objective {reached:.10g} is above the optimum {best:.10g}" if reached > best + allowed else None
+        return (
+            f"the objective {reached:.10g} is above the optimum {best:.10g}"
+            if reached > best + allowed
+            else None
+        )
 
 
 def outcome(seed, **fixed):

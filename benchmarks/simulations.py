@@ -1,6 +1,6 @@
 """Long simulations of the statistical promises. Tests run a small slice of each.
 
-    python -m benchmarks.simulations [NAME ...]
+python -m benchmarks.simulations [NAME ...]
 """
 
 import sys
@@ -30,7 +30,9 @@ def noise(rng, x, kind):
         return lfilter([0.8], [1, -0.6], np.r_[rng.normal(size=30), normal])[30:]
     if kind != "clean":
         rows = rng.choice(len(x), len(x) // 10, replace=False)
-        normal[rows] += rng.uniform(8, 20, len(rows)) * (rng.choice([-1, 1], len(rows)) if kind == "outliers" else 1)
+        normal[rows] += rng.uniform(8, 20, len(rows)) * (
+            rng.choice([-1, 1], len(rows)) if kind == "outliers" else 1
+        )
     return normal
 
 
@@ -70,7 +72,9 @@ def covered(setting, loss, kind, covariance, seed):
     shift = 0.2 * 0.8416212 if loss == "quantile:0.8" else 0  # only meant for clean noise
     (low, high), limits = found.band(grid), found.conf_int()
     on_band = np.mean((low <= curve(grid) + shift) & (curve(grid) + shift <= high))
-    return np.nan if truth is None or shift else np.mean((limits[:, 0] <= truth) & (truth <= limits[:, 1])), on_band
+    return np.nan if truth is None or shift else np.mean(
+        (limits[:, 0] <= truth) & (truth <= limits[:, 1])
+    ), on_band
 
 
 def flags(count, degree, loss, seed):
@@ -91,7 +95,9 @@ def selection_errors(what, count, loss, seed):
     if what == "degree":
         choices = [{"model": rc.Legendre(degree)} for degree in ("auto", 6, 8, 10, 12, 13, 14, 16, 18, 20)]
     else:
-        choices = [{"model": "bspline:25", "penalties": rc.Roughness(s)} for s in ("auto", *np.logspace(-5.5, -2, 8))]
+        choices = [
+            {"model": "bspline:25", "penalties": rc.Roughness(s)} for s in ("auto", *np.logspace(-5.5, -2, 8))
+        ]
     return [np.sqrt(np.mean((solve(x, y, loss=loss, **each).fitted - wavy(x)) ** 2)) for each in choices]
 
 
@@ -107,7 +113,10 @@ def report(name, pool):
         return np.array(list(pool.map(partial(function, *arguments), range(count), chunksize=5)), float)
 
     def coverage(count, *arguments):
-        print(*arguments, "parameters {:.1%}, band {:.1%}".format(*draws(covered, count, *arguments).mean(axis=0)))
+        print(
+            *arguments,
+            "parameters {:.1%}, band {:.1%}".format(*draws(covered, count, *arguments).mean(axis=0)),
+        )
 
     if name == "oscillator":
         for loss in ("soft_l1:0.1", "cauchy:0.1", "arctan:0.1", "cauchy", "mm"):
@@ -141,14 +150,30 @@ def report(name, pool):
             for count in (100, 1000):
                 for loss in ("l1", "huber", "mm"):
                     errors = np.median(draws(selection_errors, 30, what, count, loss), axis=0)
-                    print(f"{what}, {count} rows, {loss}: {errors[0] / errors[1:].min():.2f} times the best fixed")
+                    print(
+                        f"{what}, {count} rows, {loss}: {errors[0] / errors[1:].min():.2f} times the best fixed"
+                    )
     elif name == "one-sided":
         for loss in ROBUST:
-            print(loss, "bias {:.2f} sigma, intercept covered {:.1%}".format(*draws(one_sided_bias, 300, loss).mean(axis=0)))
+            print(
+                loss,
+                "bias {:.2f} sigma, intercept covered {:.1%}".format(
+                    *draws(one_sided_bias, 300, loss).mean(axis=0)
+                ),
+            )
 
 
 if __name__ == "__main__":
     with ProcessPoolExecutor() as workers:
-        for each in sys.argv[1:] or ("oscillator", "mm", "coverage", "noise", "held", "flags", "selection", "one-sided"):
+        for each in sys.argv[1:] or (
+            "oscillator",
+            "mm",
+            "coverage",
+            "noise",
+            "held",
+            "flags",
+            "selection",
+            "one-sided",
+        ):
             print(f"\n{each}", flush=True)
             report(each, workers)

@@ -111,7 +111,10 @@ class LinearFit:
             return self._exact(solver, name)
         has_functions = self.statement is not None and self.statement.has_functions
         systems = bases_for_functions(self.system) if has_functions else [self.system]
-        found, failure = [], SolverError("The constraints cannot be met accurately. Rescale the columns of x.")
+        found, failure = (
+            [],
+            SolverError("The constraints cannot be met accurately. Rescale the columns of x."),
+        )
         for system in systems:
             problem = Problem([system], [self.loss], self.statement)
             try:

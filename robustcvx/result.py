@@ -71,7 +71,9 @@ class Fit:
         self._known: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        kept = {name: self._known[name] for name in ("scale", "_uncertainty", "outliers") if name in self._known}
+        kept = {
+            name: self._known[name] for name in ("scale", "_uncertainty", "outliers") if name in self._known
+        }
         return Fit, (self._spec, self._task, self._solution), (None, {"_known": kept})
 
     def __repr__(self) -> str:

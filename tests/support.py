@@ -35,7 +35,9 @@ def reference(name):
     path = REFERENCE / name
     if not path.exists():
         pytest.skip("the folder of reference answers, ../shared/reference, is absent")
-    return np.loadtxt(path, delimiter=",", skiprows=1) if path.suffix == ".csv" else json.loads(path.read_text())
+    return (
+        np.loadtxt(path, delimiter=",", skiprows=1) if path.suffix == ".csv" else json.loads(path.read_text())
+    )
 
 
 def close(actual, expected, rtol=1e-6, atol=0.0):

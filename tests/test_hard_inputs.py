@@ -42,7 +42,9 @@ def test_fill_values_leave_l1_alone(value):
         close(fit(x, y, **options).coef, [1.096714, 1.991334])
 
 
-@pytest.mark.parametrize("model", ["polynomial:1", "bspline:2", rc.Nonlinear("a + b*x", {"a": 1, "b": 1})], ids=str)
+@pytest.mark.parametrize(
+    "model", ["polynomial:1", "bspline:2", rc.Nonlinear("a + b*x", {"a": 1, "b": 1})], ids=str
+)
 @pytest.mark.parametrize("loss", ROBUST_LOSSES)
 def test_fill_values_leave_fits_and_errors_alone(loss, model):
     x, y = line()
@@ -175,13 +177,21 @@ def test_awkward_starts(loss, starts):
 def test_distant_start(loss, starts):
     x = np.linspace(0, 5, 50)
     y = 1000 + 200 * x + np.random.default_rng(0).normal(0, 0.1, 50)
-    close(fit(x, y, rc.Nonlinear(lambda x, a, b: a + b * x, [1, 1], starts=starts), loss).coef, [1000, 200], 3e-4)
+    close(
+        fit(x, y, rc.Nonlinear(lambda x, a, b: a + b * x, [1, 1], starts=starts), loss).coef,
+        [1000, 200],
+        3e-4,
+    )
 
 
 def test_mixed_parameter_sizes():
     x = np.linspace(1, 2, 30)
     y = 3 + 2 * x + np.random.default_rng(0).normal(0, 0.1, 30)
-    close(fit(x, y, rc.Nonlinear("1e-8*a + 1e8*b*x", {"a": 1, "b": 1}), "l2").stderr, [7.83117e6, 5.120402e-10], 1e-5)
+    close(
+        fit(x, y, rc.Nonlinear("1e-8*a + 1e8*b*x", {"a": 1, "b": 1}), "l2").stderr,
+        [7.83117e6, 5.120402e-10],
+        1e-5,
+    )
     twins = fit(x, y, rc.Nonlinear("c + (a + b)*x", {"a": 1, "b": 1, "c": 1}), "l2")
     assert "a and b cannot be told apart" in twins.summary()
     assert np.isinf(twins.stderr).tolist() == [True, True, False]

@@ -12,11 +12,15 @@ LINEAR = "Filip Longley NoInt1 NoInt2 Norris Pontius Wampler1 Wampler2 Wampler3 
 CLASSIC = ("engel", "hbk", "hills", "phones", "stackloss", "starsCYG")
 
 
-@pytest.mark.parametrize(("start", "unit"), [("start1", 1), ("start2", 1), ("start1", 1e-9), ("start2", 1e12)])
+@pytest.mark.parametrize(
+    ("start", "unit"), [("start1", 1), ("start2", 1), ("start1", 1e-9), ("start2", 1e12)]
+)
 @pytest.mark.parametrize("name", NONLINEAR.split())
 def test_nist_nonlinear(name, start, unit):
     case = reference(f"nist/nonlinear/{name}.json")
-    model = rc.Nonlinear(f"{unit}*({case['model']})", {f"b{at + 1}": value for at, value in enumerate(case[start])})
+    model = rc.Nonlinear(
+        f"{unit}*({case['model']})", {f"b{at + 1}": value for at, value in enumerate(case[start])}
+    )
     found = fit(case["x"], unit * np.array(case["y"]), model, "l2")
     close(found.coef, case["certified"], 1e-6)
     if name != "Lanczos1":  # its residuals are the rounding of its data
@@ -27,7 +31,12 @@ def test_nist_nonlinear(name, start, unit):
 def test_nist_linear(name):
     case = reference(f"nist/linear/{name}.json")
     is_polynomial = case["degree"] and case["intercept"]
-    found = fit(case["x"], case["y"], rc.Polynomial(case["degree"]) if is_polynomial else rc.Linear(case["intercept"]), "l2")
+    found = fit(
+        case["x"],
+        case["y"],
+        rc.Polynomial(case["degree"]) if is_polynomial else rc.Linear(case["intercept"]),
+        "l2",
+    )
     close(found.coef, case["certified"], 1e-12 if name == "Filip" else 1e-7)
     close(found.stderr, case["certified_sd"], 1e-6, atol=1e-8 * (case["residual_sd"] == 0))
 

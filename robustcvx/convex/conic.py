@@ -223,7 +223,9 @@ class Compiled:
         if self.problem.is_mixed_integer():
             raise SpecError("A constraint or penalty has integer variables, which are not convex.")
         try:
-            data, self._chain, self._inverse = self.problem.get_problem_data(cp.CLARABEL, ignore_dpp=True, solver_opts={})
+            data, self._chain, self._inverse = self.problem.get_problem_data(
+                cp.CLARABEL, ignore_dpp=True, solver_opts={}
+            )
         except Exception as error:
             raise SpecError(f"cvxpy cannot compile the constraints and penalties: {error}") from error
         dims, count = data["dims"], len(data["c"])

@@ -67,7 +67,9 @@ class Band:
         """The rows that leave their folded model when the fitted values move so."""
         (slope, curvature), new = self.model(r), r - moved
         mismatch = self.loss.slope(new) - (slope if curvature is None else slope - curvature * moved)
-        allowed = (1e-7 if self.loss.is_convex else 1e-5 * self.leniency) * self.loss.cost(self.unit) / self.unit
+        allowed = (
+            (1e-7 if self.loss.is_convex else 1e-5 * self.leniency) * self.loss.cost(self.unit) / self.unit
+        )
         rows = np.flatnonzero(np.abs(mismatch) > (allowed if curvature is None else allowed + self.noise))
         return rows[self.distance(new[rows]) > 3e-9 * self.unit + self.noise]
 
@@ -229,7 +231,11 @@ def _mended(band: Band, z: Array, wrong: int, attempt: int) -> Band:
     if not wrong:
         return band
     if not band.loss.breaks or not band.loss.is_convex:  # one more Newton step
-        return replace(band, z=z, leniency=min(3 * band.leniency, 300)) if attempt < 4 or not band.loss.is_convex else _wider(band)
+        return (
+            replace(band, z=z, leniency=min(3 * band.leniency, 300))
+            if attempt < 4 or not band.loss.is_convex
+            else _wider(band)
+        )
     if wrong > 2 * band.count + 50:
         return _wider(band)
     band = replace(band, tried=(*band.tried, z))

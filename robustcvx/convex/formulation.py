@@ -125,7 +125,10 @@ def solve_folded(
         if side.has_cones and side.conic.violation(np.r_[answer, side.others]) > allowed:
             if unit < 1e-3 * first_unit:
                 break
-            z, unit = answer, unit / 100  # tolerances are relative to the step, so a shorter one is more exact
+            z, unit = (
+                answer,
+                unit / 100,
+            )  # tolerances are relative to the step, so a shorter one is more exact
             allowed *= 10
             continue
         if (settled := _within_constraints(side, answer, first_unit)) is not None:
@@ -145,7 +148,10 @@ def _within_constraints(side: Side, z: Array, unit: float) -> Array | None:
     planes = side.planes
     if not len(planes.rows):
         return z
-    landed, sent = planes.landed(z, side.multipliers, unit, 1e-9 if side.has_cones else 1e-6), planes.working.sum()
+    landed, sent = (
+        planes.landed(z, side.multipliers, unit, 1e-9 if side.has_cones else 1e-6),
+        planes.working.sum(),
+    )
     planes.working |= planes.violated(z, side.scale)
     planes.cut(z, side.scale)
     is_stuck = planes.working.sum() == sent  # with nothing new to tell it, the solver would answer the same
@@ -153,7 +159,9 @@ def _within_constraints(side: Side, z: Array, unit: float) -> Array | None:
     allowed = (1e-4 if is_stuck else 1e-7) * unit + 1e-14 * np.abs(z).max()
     if nearest is not None and np.abs(nearest - z).max() <= allowed:
         return nearest
-    if (is_stuck or nearest is None) and planes.shortfall(landed).max() <= (1e-7 if is_stuck else 1e-9) * unit:
+    if (is_stuck or nearest is None) and planes.shortfall(landed).max() <= (
+        1e-7 if is_stuck else 1e-9
+    ) * unit:
         return landed
     if is_stuck:
         raise SolverError("The solver did not meet the constraints to their tolerance. Try another solver.")

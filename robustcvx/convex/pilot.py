@@ -88,7 +88,9 @@ def kinked_pilot(parts: Sequence[Part], side: Side | None, start: Start, toleran
         if found.converged and reach > 1e6 * start.unit:  # a long way leaves rounding behind
             start = joint_measure(parts, found.z)[0]
             floor = start.floor
-            closer = interior_point(_kinked(parts, found.z), side, start.unit, floor, start.noise / 100, tolerance)
+            closer = interior_point(
+                _kinked(parts, found.z), side, start.unit, floor, start.noise / 100, tolerance
+            )
             found = closer if closer.converged else found
     if not (found.converged or largest(found.z - start.z) < 1e3 * start.unit):
         return Pilot(start.z, start.unit.item(), start.noise.item(), False)

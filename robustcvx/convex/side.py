@@ -108,7 +108,9 @@ class Side:
         unequal = np.flatnonzero(planes.working & ~planes.is_equality)
         kept, failures = ~conic.is_inequality | (slack < _IDLE * unit), 0
         while True:
-            cost = max(np.abs(q).max() * unit, hessian.diagonal().min() * unit * unit) * (1e-2, 1, 1)[failures]
+            cost = (
+                max(np.abs(q).max() * unit, hessian.diagonal().min() * unit * unit) * (1e-2, 1, 1)[failures]
+            )
             P = upper_triangle(hessian * (unit * unit / cost), len(v))
             P = P if self._conic_P is None else P + self._conic_P * (unit * unit / cost)
             A, b, cones = self.assemble(z, equal, unequal, kept)

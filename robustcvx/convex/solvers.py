@@ -30,12 +30,18 @@ def _attempts(family: str, seconds: float) -> list[dict[str, Any]]:
         "SCS": lambda tol: {"eps_abs": tol, "eps_rel": tol, "max_iters": 50_000, "time_limit_secs": seconds},
         "OSQP": lambda tol: (
             {"eps_abs": tol, "eps_rel": tol, "eps_prim_inf": 1e-9, "eps_dual_inf": 1e-9, "polishing": False}
-            | {"max_iter": 200_000, "time_limit": seconds, "adaptive_rho_interval": 100 if tol < 1e-8 else 1000}
+            | {
+                "max_iter": 200_000,
+                "time_limit": seconds,
+                "adaptive_rho_interval": 100 if tol < 1e-8 else 1000,
+            }
         ),
         "HIGHS": lambda tol: (
             dict.fromkeys(_HIGHS_TOLERANCES, tol) | {"time_limit": seconds, "qp_iteration_limit": 100_000}
         ),
-        "SCIPY": lambda tol: {"scipy_options": dict.fromkeys(_HIGHS_TOLERANCES, tol) | {"time_limit": seconds}},
+        "SCIPY": lambda tol: {
+            "scipy_options": dict.fromkeys(_HIGHS_TOLERANCES, tol) | {"time_limit": seconds}
+        },
         "ECOS": lambda tol: dict.fromkeys(("abstol", "reltol", "feastol"), tol),
     }
     return [options[family](tolerance) for tolerance in (1e-9, 1e-7)] if family in options else [{}]

@@ -107,7 +107,9 @@ class Data:
         if own.names and column.names and values.ndim == 2 and values.shape[1] > 1:
             values = values[:, _positions(own.names, column.names)]
             values = values if own.values.ndim == 2 else values[:, 0]
-        elif own.names and len(own.names) > 1 and column.index is not None and values.ndim == 1:  # a frame's row
+        elif (
+            own.names and len(own.names) > 1 and column.index is not None and values.ndim == 1
+        ):  # a frame's row
             values = values[_positions(own.names, tuple(map(str, column.index)))]
         elif column.dates and not own.dates:
             raise SpecError("x holds dates, but the fit's x held numbers.")

@@ -117,7 +117,9 @@ class Search:
         r = self.residuals(coefs[[best, np.argmin(near)]])
         lags = loss.change(r[0], r[1] - r[0])
         share = self.task.rows.total / min(self.task.rows.size, len(lags))
-        return near if near.min() - scores[best] < np.sqrt(share * total(lags * lags, self.weights)) else scores
+        return (
+            near if near.min() - scores[best] < np.sqrt(share * total(lags * lags, self.weights)) else scores
+        )
 
     def _promising(self, coefs: Array) -> Array:
         """The first candidate, and the better ones of the rest without their twins."""
@@ -143,7 +145,9 @@ class Search:
         """From the start: the sum of squared log ratios, with a change of sign counted as a factor of e²."""
         sizes = np.abs(coefs) + 1e-3 * np.abs(self.start)
         ratios = np.where(self.start != 0, np.log(sizes / np.abs(self.start)), np.log1p(sizes))
-        heed = np.where(self.is_linear, 0.2, 1.0) * self.swarm.is_curved  # amplitudes are guessed with less care
+        heed = (
+            np.where(self.is_linear, 0.2, 1.0) * self.swarm.is_curved
+        )  # amplitudes are guessed with less care
         return np.square(np.abs(ratios) + 2 * (coefs * self.start < 0)) @ heed
 
     def nearest_twin(self, coef: Array) -> Array:
@@ -176,10 +180,17 @@ class Search:
 def _symmetries(size: int) -> tuple[Array, Array]:
     """Orders and signs to try: swaps of two runs of parameters or of two pairs, and one or two sign flips."""
     places, pairs = range(min(size, 12)), list(itertools.combinations(range(min(size, 12)), 2))
-    swaps = [[(i + k, j + k) for k in range(run)] for i, j in pairs for run in range(1, min(j - i, size - j) + 1)]
-    swaps += [[a, b] for a, b in itertools.combinations(pairs, 2) if a[1] - a[0] == b[1] - b[0] and not {*a} & {*b}]
+    swaps = [
+        [(i + k, j + k) for k in range(run)] for i, j in pairs for run in range(1, min(j - i, size - j) + 1)
+    ]
+    swaps += [
+        [a, b] for a, b in itertools.combinations(pairs, 2) if a[1] - a[0] == b[1] - b[0] and not {*a} & {*b}
+    ]
     flips = [[at] for at in places] + [list(pair) for pair in pairs]
-    orders, signs = np.tile(np.arange(size), (len(swaps) + len(flips), 1)), np.ones((len(swaps) + len(flips), size))
+    orders, signs = (
+        np.tile(np.arange(size), (len(swaps) + len(flips), 1)),
+        np.ones((len(swaps) + len(flips), size)),
+    )
     for order, swap in zip(orders, swaps, strict=False):
         for i, j in swap:
             order[[i, j]] = j, i

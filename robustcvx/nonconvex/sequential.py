@@ -99,7 +99,11 @@ class Sequence:
         system, _ = whiten(
             self.task.rows.changed(tangent), plain_operator, len(coef), design.block, np.diag(lengths)
         )
-        return Problem([stiffened(system, (0.3 if statement.has_functions else 1e-2) * np.diag(lengths))], [self.loss], statement)
+        return Problem(
+            [stiffened(system, (0.3 if statement.has_functions else 1e-2) * np.diag(lengths))],
+            [self.loss],
+            statement,
+        )
 
     def minimum(self, coef: Array) -> Point | None:
         """The local minimum below ``coef``; None if no point near it meets the constraints."""

@@ -62,6 +62,8 @@ def by_model(residuals: Residuals, moments: Moments) -> Array:
     centre = step(pull)
     steps = step(pull + noise) if side.is_smooth else np.array([step(pull + each) for each in noise])
     bias = np.zeros(size)
-    for _ in range(4 if task.penalties else 0):  # how far a curve that was fitted as ours would have been shrunk
+    for _ in range(
+        4 if task.penalties else 0
+    ):  # how far a curve that was fitted as ours would have been shrunk
         bias = bias - step(hessian @ bias)
     return (steps - centre + bias) @ basis.T

@@ -1,4 +1,4 @@
-"""Fits written directly in cvxpy, NumPy and SciPy, with nothing of robustcvx's engines: the independent answers."""
+"""Independent answers: fits written directly in cvxpy, NumPy and SciPy."""
 
 import warnings
 

@@ -15,6 +15,19 @@ def wavy_rows(count, seed=0, is_even=False):
     return x, wavy(x) + rng.normal(0, 0.4, count) * np.where(rng.random(count) < 0.05, 20, 1)
 
 
+def rising_rows(count, seed=0):
+    """A smooth step, whose flat ends make an increasing fit differ from a free one, with the same noise."""
+    x, y = wavy_rows(count, seed)
+    return x, y - wavy(x) + 2 * np.tanh(5 * x)
+
+
+def heavy_rows(count, width, seed=0):
+    """Columns from Student's t with 3 degrees of freedom, and such noise, which grows with the first."""
+    rng = np.random.default_rng(seed)
+    x = rng.standard_t(3, (count, width))
+    return x, 1 + x @ rng.normal(size=width) + rng.standard_t(3, count) * (0.5 + np.abs(x[:, 0]))
+
+
 def oscillator(t, A, sigma, omega):
     return A * np.exp(-sigma * t) * np.sin(omega * t)
 

@@ -150,9 +150,7 @@ def report(name, pool):
             for count in (100, 1000):
                 for loss in ("l1", "huber", "mm"):
                     errors = np.median(draws(selection_errors, 30, what, count, loss), axis=0)
-                    print(
-                        f"{what}, {count} rows, {loss}: {errors[0] / errors[1:].min():.2f} times the best fixed"
-                    )
+                    print(f"{what}, {count} rows, {loss}: {errors[0] / errors[1:].min():.2f} of the best")
     elif name == "one-sided":
         for loss in ROBUST:
             print(

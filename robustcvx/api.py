@@ -27,22 +27,9 @@ from robustcvx.terms.constraints import (
     Through,
 )
 from robustcvx.terms.curve import Curve
-from robustcvx.terms.losses import (
-    L1,
-    L2,
-    Arctan,
-    Cauchy,
-    ConvexLoss,
-    Huber,
-    Linf,
-    Loss,
-    Quantile,
-    ScaledLoss,
-    SmoothLoss,
-    SoftL1,
-    Tukey,
-)
+from robustcvx.terms.losses import L1, L2, ConvexLoss, Linf, Loss, Quantile
 from robustcvx.terms.penalties import Lasso, Penalty, Ridge, Roughness
+from robustcvx.terms.scaled import Arctan, Cauchy, Huber, ScaledLoss, SmoothLoss, SoftL1, Tukey
 
 __all__ = [
     "ProblemSpec", "Joint", "solve", "select", "solvers", "table", "Fit", "Selection", "Curve",

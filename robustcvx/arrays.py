@@ -31,6 +31,11 @@ def clip(values: Array, low: Any, high: Any) -> Array:
     return np.minimum(np.maximum(values, low), high)
 
 
+def r_factor(matrix: Array) -> Array:
+    """The upper triangular R with RᵀR = matrixᵀ · matrix."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def frozen(values: Array) -> Array:
     values.setflags(write=False)
     return values

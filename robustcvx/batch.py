@@ -19,7 +19,7 @@ from robustcvx.running import running
 from robustcvx.solver_names import NATIVE
 from robustcvx.spec import ProblemSpec, has_auto
 from robustcvx.task import Solution, Task
-from robustcvx.terms.losses import ScaledLoss
+from robustcvx.terms.scaled import ScaledLoss
 
 
 class Family:

@@ -49,7 +49,8 @@ def solve(problem_spec: Any, *, errors: str = "raise") -> Any:
 
     Examples
     --------
-    >>> solve({"x": [0, 1, 2, 3, 4], "y": [1, 3, 5, 70, 9], "model": "polynomial:1", "loss": "l1"}).coef.round(6)
+    >>> fit = solve({"x": [0, 1, 2, 3, 4], "y": [1, 3, 5, 70, 9], "model": "polynomial:1", "loss": "l1"})
+    >>> fit.coef.round(6)
     array([1., 2.])
     """
     if errors not in ("raise", "return"):
@@ -90,7 +91,7 @@ def _many(given: list[Any], keeps_errors: bool) -> list[Any]:
                 raise
             found[at] = error
 
-    specs = [
+    specs: list[Any] = [
         each if isinstance(each, ProblemSpec | Joint) else attempt(at, as_spec, each)
         for at, each in enumerate(given)
     ]

@@ -21,7 +21,8 @@ from robustcvx.nonconvex.nonlinear import Nonlinear, is_smooth
 from robustcvx.nonconvex.scipy_fit import LeastSquares, finish_linear
 from robustcvx.solver_names import DEFAULT, LEAST_SQUARES, NATIVE, installed, name_of
 from robustcvx.task import Solution, Task
-from robustcvx.terms.losses import L1, L2, ScaledLoss
+from robustcvx.terms.losses import L1, L2
+from robustcvx.terms.scaled import ScaledLoss
 
 InForce = Solver | LeastSquares
 

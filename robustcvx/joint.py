@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from robustcvx.convex.autoscale import fallback_scale
 from robustcvx.convex.fold import summed_loss
 from robustcvx.convex.linear import Problem, stated
@@ -15,7 +13,7 @@ from robustcvx.fitting import LinearFit
 from robustcvx.models.matrix import slices
 from robustcvx.task import Solution, Task
 from robustcvx.terms.curve import Curve
-from robustcvx.terms.losses import ScaledLoss
+from robustcvx.terms.scaled import ScaledLoss
 
 
 class Together:
@@ -32,7 +30,7 @@ class Together:
         return Problem([fit.system for fit in self.fits], [fit.loss for fit in self.fits], self.statement)
 
     def _rescale_broken(self) -> None:
-        """An exact fit that the others pull off its rows takes its scale from the joint fit, in which it is L1."""
+        """An exact fit that the others pull off its rows takes its scale from the joint fit, as L1."""
         z = self.problem.minimise(None).z
         for fit, part, slot in zip(self.fits, self.problem.parts, self.problem.slots, strict=True):
             if fit.is_exact and (scale := fallback_scale(part.system, z[slot])) > 0:
@@ -59,7 +57,7 @@ class Together:
         return found
 
     def to_cvxpy(self) -> tuple[Any, list[Curve]]:
-        if any(np.ndim(condition.series) for condition in self.statement.conditions):
+        if any(condition.series is not None for condition in self.statement.conditions):
             self.problem.minimise(Solver())
         tasks = [
             fit.task.on_curve(fit.coef) if fit.is_exact and not fit.task.penalties else fit.task

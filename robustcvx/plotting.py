@@ -18,7 +18,8 @@ from robustcvx.running import running
 from robustcvx.stated import show
 from robustcvx.storage.rows import rows_in_memory
 from robustcvx.summary import printable
-from robustcvx.terms.losses import Loss, ScaledLoss
+from robustcvx.terms.losses import Loss
+from robustcvx.terms.scaled import ScaledLoss
 
 _MOST_POINTS = 20_000  #: more are thinned evenly
 _REACH = 1.5  #: how many spans beyond the bulk of the values an axis stretches to show a far one

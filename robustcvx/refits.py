@@ -54,7 +54,7 @@ def refits(task: Task, solution: Solution, factors: Array) -> Array:
         count = min(len(factors), -(-factors.size // STACK_ENTRIES))
         _ = part.system.whole
         parallel_map(stack, np.array_split(np.arange(len(factors)), count))
-    for at in np.flatnonzero(np.isnan(found[:, 0])):
+    for at in np.flatnonzero(np.isnan(found[:, 0])).tolist():
         with suppress(SolverError):
             found[at] = basis @ minimise([part.on(part.system.over(rows(at)))], side, None, z).z
     return found

@@ -24,7 +24,7 @@ from robustcvx.stats.residuals import Residuals, scaled_residuals
 from robustcvx.stats.uncertainty import Uncertainty, uncertainty
 from robustcvx.task import Solution, Task
 from robustcvx.terms.curve import MAX_DERIVATIVE, term_points
-from robustcvx.terms.losses import ScaledLoss
+from robustcvx.terms.scaled import ScaledLoss
 
 FDR = 0.01
 
@@ -77,7 +77,8 @@ class Fit:
         return Fit, (self._spec, self._task, self._solution), (None, {"_known": kept})
 
     def __repr__(self) -> str:
-        return f"Fit({self._spec.model!r}, {self._spec.loss!r}, objective={self.objective:.8g}, status={self.status!r})"
+        spec = self._spec
+        return f"Fit({spec.model!r}, {spec.loss!r}, objective={self.objective:.8g}, status={self.status!r})"
 
     # The curve
 
@@ -109,7 +110,7 @@ class Fit:
         return values.reshape(shape) if shape else float(values[0])
 
     def predict(self, x: Any, derivative: int = 0, term: Any = None) -> Any:
-        """The curve, a derivative of it, or one named term of a sum, at x. Derivatives in dates are per day."""
+        """The curve, a derivative (per day, for dates), or one named term of a sum, at x."""
         design, coef = self._task.design, self._solution.coef
         return self._at(x, derivative, term, lambda points: design.predict(points, coef, derivative, term))
 
@@ -133,7 +134,7 @@ class Fit:
         )
 
     def to_numpy(self) -> Any:
-        """The curve as a `numpy.polynomial.Legendre`, a `numpy.polynomial.Polynomial` or a SciPy ``BSpline``."""
+        """The curve as NumPy's ``Legendre`` or ``Polynomial``, or SciPy's ``BSpline``."""
         return self._task.design.model.to_numpy(self._solution.coef.copy())
 
     # The rows
@@ -225,7 +226,7 @@ class Fit:
 
     @property
     def stats(self) -> Mapping[str, Any]:
-        """Seconds (``time``, ``solver_time``), counts of iterations, rounds and passes, and ``solver_rows``."""
+        """Seconds (``time``, ``solver_time``), iterations, rounds, passes, and ``solver_rows``."""
         return MappingProxyType(dict(self._solution.stats))
 
     # Uncertainty
@@ -333,7 +334,7 @@ class Fit:
     # Showing and keeping
 
     def summary(self) -> summary.Text:
-        """What was fitted, the parameters with their intervals, the scale, outliers, constraints and solver."""
+        """What was fitted, parameters with intervals, scale, outliers, constraints and solver."""
         return summary.describe(self)
 
     def plot(self, ax: Any = None) -> Any:

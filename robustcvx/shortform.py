@@ -1,4 +1,4 @@
-"""Short forms such as ``"quantile:0.9"`` and ``"bspline:20+fourier:3,365.25"``, for Python and the command line.
+"""Short forms such as ``"quantile:0.9"`` and ``"bspline:20+fourier:3,365.25"``.
 
 A form is a name, then optionally a colon and arguments. An argument is a number, a word, a date, a range
 ``a..b``, or nothing (None); ``key=value`` names it.
@@ -18,7 +18,7 @@ from robustcvx.models.bspline import BSpline
 from robustcvx.models.fourier import Fourier
 from robustcvx.models.legendre import Legendre, Polynomial
 from robustcvx.models.linear import Linear
-from robustcvx.terms import constraints, losses, penalties
+from robustcvx.terms import constraints, losses, penalties, scaled
 
 MAX_LENGTH = 1000
 
@@ -29,10 +29,10 @@ def _by_name(*classes: type) -> dict[str, Callable[..., Any]]:
 
 FORMS = {
     "model": _by_name(Legendre, Polynomial, Linear, BSpline, Fourier),
-    "loss": _by_name(losses.L2, losses.L1, losses.Quantile, losses.Linf, losses.Huber)
-    | {"soft_l1": losses.SoftL1}
-    | _by_name(losses.Cauchy, losses.Arctan, losses.Tukey)
-    | {"mm": losses.Tukey, "linear": losses.L2},
+    "loss": _by_name(losses.L2, losses.L1, losses.Quantile, losses.Linf, scaled.Huber)
+    | {"soft_l1": scaled.SoftL1}
+    | _by_name(scaled.Cauchy, scaled.Arctan, scaled.Tukey)
+    | {"mm": scaled.Tukey, "linear": losses.L2},
     "constraint": _by_name(
         constraints.Increasing,
         constraints.Decreasing,
@@ -67,7 +67,8 @@ def _one(kind: str, text: str) -> Any:
     make = FORMS[kind].get(name.lower())
     if make is None:
         raise unknown(kind, name, FORMS[kind])
-    positional, named = [], {}
+    positional: list[Any] = []
+    named: dict[str, Any] = {}
     for argument in rest.split(",") if rest else ():
         key, is_named, value = (part.strip() for part in argument.rpartition("="))
         if is_named:

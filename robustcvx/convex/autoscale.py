@@ -1,4 +1,4 @@
-"""The automatic scale of a convex loss: s = median|r| / 0.6745 at the fit whose f_scale is a multiple of s."""
+"""A convex loss's automatic scale: s = median|r| / 0.6745 at the fit whose f_scale is a multiple of s."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from robustcvx.data.order import value_at
 from robustcvx.data.rows import Block
 from robustcvx.running import tick
 from robustcvx.scale import NORMAL_MEDIAN, median_scale, resolution, uncollapsed_scale
-from robustcvx.terms.losses import L1, ScaledLoss
+from robustcvx.terms.losses import L1
+from robustcvx.terms.scaled import ScaledLoss
 
 _SAMPLE = 50_000
 
@@ -45,7 +46,7 @@ def residual_scale(system: System, z: Array) -> float:
 def fixed_point(
     system: System, loss: ScaledLoss, side: Side | None, start: Start
 ) -> tuple[Array, Array, Array]:
-    """z, the scale and whether they converged, for one fit or a stack: Newton's method for z, secant for s."""
+    """z, the scale and whether they converged, for one fit or a stack: Newton for z, secant for s."""
     z, scale = start.z, start.unit
     done = np.zeros(scale.shape, bool)
     previous: tuple[Array, Array] | None = None

@@ -57,7 +57,7 @@ class Conic:
     b: Array
     cones: Cones
     size: int  #: how many of the variables are coefficients
-    #: What `rebased` did: the rows were multiplied by ``mixing``, and the other variables divided by ``units``.
+    #: What `rebased` did: it multiplied rows by ``mixing``, and divided the other variables by ``units``.
     mixing: Any = None
     units: Any = 1.0
 
@@ -109,7 +109,7 @@ class Conic:
     def _boosts(self, typical: Array) -> Any:
         """cvxpy writes ‖x‖² ≤ t as ‖(1 − t, 2x)‖ ≤ 1 + t, which is accurate only for x near 1.
 
-        A hyperbolic rotation of the first two rows maps the cone onto itself, and puts ‖x‖ in place of that 1.
+        A hyperbolic rotation of the first two rows keeps the cone, and puts ‖x‖ in place of that 1.
         """
         identity = sp.eye_array(len(self.b), format="csr")
         sizes = np.array(self.cones.soc, int)
@@ -130,7 +130,7 @@ class Conic:
     def to_cvxpy(
         self, step: Any, centre: Array, unit: float, cost: float
     ) -> tuple[Any, list[Any], Callable[..., Array]]:
-        """The objective over ``cost`` and the constraints at v = centre + unit · step, and a reader of duals."""
+        """At v = centre + unit · step: the objective over ``cost``, the constraints, and a duals' reader."""
         import cvxpy as cp
 
         objective = (unit / cost * (self.P @ centre + self.q)) @ step

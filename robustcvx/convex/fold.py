@@ -89,14 +89,12 @@ def sized(part: Part, band: Band) -> Band:
     scores = band.distance(view.residuals(band.z)) / band.widths(view)
     if band.slopes is not None:
         return replace(band, chosen=_spanning(view, band, scores))
-    share = 1.0 if view.weights is None else view.weights / np.mean(view.weights)
     wanted, order = band.count * len(scores) / rows.count, np.argsort(scores)
-    seen = (
-        np.arange(1, len(scores) + 1)
-        if np.ndim(share) == 0 or rows.held.weights is not None
-        else np.cumsum(share[order])
-    )  # type: ignore[index]
-    at = min(np.searchsorted(seen, max(wanted, 0 if part.system.is_small else 60)), len(scores) - 1)
+    if view.weights is None or rows.held.weights is not None:
+        seen = np.arange(1.0, len(scores) + 1)
+    else:  # the weights are those of the sampling
+        seen = np.cumsum(view.weights[order] / np.mean(view.weights))
+    at = min(int(np.searchsorted(seen, max(wanted, 0 if part.system.is_small else 60))), len(scores) - 1)
     return replace(band, limit=float(scores[order[at]]) * min(wanted / seen[at], 1.0))
 
 

@@ -36,7 +36,7 @@ class Rows(NamedTuple):
 
 
 def textbook(rows: Sequence[Rows], statement: Statement, planes: Sequence[Array]) -> tuple[Any, Any]:
-    """The whole problem in the model's coefficients, and their variable. ``planes`` has each condition's rows."""
+    """The whole problem, and its variable of coefficients. ``planes`` has each condition's rows."""
     import cvxpy as cp
 
     with CVXPY_LOCK:
@@ -177,7 +177,8 @@ class _Folded:
         import cvxpy as cp
 
         self.step = cp.Variable(len(z) + (0 if side is None else len(side.others)))
-        self.at_centre, self._clipped = 0.0, []
+        self.at_centre = 0.0
+        self._clipped: list[tuple[Array, slice, float]] = []
         cost = max(part.loss.cost(unit) * _typical_weight(part) for part in parts)
         if everything:  # after a failure, try the objective at the size of its largest term
             pulls = [np.abs(part.pull).max() * unit for part in parts if part.pull is not None]
@@ -225,7 +226,7 @@ class _Folded:
         return Rows(loss, matrix, r / unit, view.weights)
 
     def is_stretched(self, step: Array) -> bool:
-        """Whether the step was too long to be accurate, or for the clipped rows to have stayed on their tails."""
+        """Whether the step was too long to be accurate, or for clipped rows to stay on their tails."""
         reached = (np.abs(rows @ step[slot]).max(initial=0) > limit for rows, slot, limit in self._clipped)
         return bool(np.abs(step).max() > _FAR) or any(reached)
 

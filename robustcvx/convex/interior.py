@@ -2,7 +2,8 @@
 
 With loss(r) = max(low·r, high·r), write r = u − v with u, v ≥ 0, and let d in [low, high] be each row's
 slope. At the optimum, Xᵀ(w·d) + pull balances the constraints and penalties, and u·(high − d) and
-v·(d − low) are zero. Newton's method on these, with the products held at μ·high and −μ·low, needs one p × p system
+v·(d − low) are zero. Newton's method on these, with the products held at μ·high and −μ·low,
+needs one p × p system
 
     XᵀQX δ = Xᵀ(w·d + Q·(r − t)) + pull,    Q = w / (u/(high − d) + v/(d − low))
 
@@ -138,7 +139,7 @@ def interior_point(
 
 
 def _centred(r: Array, spread: Array, tilt: Array) -> Array:
-    """The u and v with u − v = r at which a point with u·(high − d) ∝ tilt[0] and v·(d − low) ∝ tilt[1] exists."""
+    """The u and v with u − v = r for which some d has u·(high − d) ∝ tilt[0] and v·(d − low) ∝ tilt[1]."""
     ratio, other = np.abs(r) / spread, np.where(r > 0, tilt[1], tilt[0])
     root = np.sqrt(np.square(1 - ratio) + 2 * other * ratio)
     small = spread * np.where(ratio < 1, (1 - ratio + root) / 2, other * ratio / (root + ratio - 1))

@@ -38,7 +38,7 @@ def exchange(
 
 
 def _farther(part: Part, z: Array, level: float, count: int) -> tuple[float, Block | None]:
-    """The largest residual, and about ``count`` rows beyond ``level``: the worst, and the worst of each stretch."""
+    """The largest residual, and about ``count`` rows beyond ``level``: the worst, and each stretch's."""
 
     def pick(distance: Array) -> Array:
         beyond = np.flatnonzero(distance > level)

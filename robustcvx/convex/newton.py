@@ -46,7 +46,7 @@ def joint_model(parts: Sequence[Part], z: Array, blend: Any) -> tuple[Array, Arr
         return part.system.sum(lambda view: local_model(view, loss, view.residuals(own), blend))
 
     if len(parts) == 1:
-        return of(parts[0], z)  # type: ignore[return-value]
+        return of(parts[0], z)
     pulls, hessians = zip(*(of(part, z[slot]) for part, slot in slots(parts)), strict=True)
     return np.concatenate(pulls), diagonal(hessians)
 

@@ -106,7 +106,7 @@ def _kinked(parts: Sequence[Part], z: Array) -> Kinked:
         assert part.loss.slopes is not None
         return Kinked(view.matrix, view.residuals(z), view.weights, *part.loss.slopes, part.pull, z)
     counts = [len(view.y) for view in views]
-    low, high = np.repeat([part.loss.slopes for part in parts], counts, axis=0).T  # type: ignore[arg-type]
+    low, high = np.repeat([part.loss.slopes for part in parts], counts, axis=0).T
     weights = None
     if any(view.weights is not None for view in views):
         weights = np.concatenate([np.ones(len(v.y)) if v.weights is None else v.weights for v in views])

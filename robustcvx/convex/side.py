@@ -1,4 +1,4 @@
-"""The constraints and penalties of one solve, in working coefficients: the pilot's steps and cvxpy's terms."""
+"""One solve's constraints and penalties, in working coefficients: the pilot's steps and cvxpy's terms."""
 
 from __future__ import annotations
 
@@ -150,7 +150,7 @@ class Side:
         return self._assembled[1], b, self._assembled[2]
 
     def narrow(self, z: Array, unit: float) -> None:
-        """Keep in the working set only planes that hold z, or nearly: near-twins trouble first-order solvers."""
+        """Work only with the planes that hold z, or nearly: near-twins trouble first-order solvers."""
         planes = self.planes
         held = np.pad(self.multipliers, (0, len(planes.rows) - len(self.multipliers)))
         is_first = np.arange(len(held)) < sum(len(condition.rows) for condition in planes.conditions)

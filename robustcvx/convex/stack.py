@@ -13,7 +13,8 @@ from robustcvx.convex.newton import newton
 from robustcvx.convex.side import Side
 from robustcvx.convex.start import measure, rough_fit
 from robustcvx.convex.system import Part, System
-from robustcvx.terms.losses import Loss, ScaledLoss
+from robustcvx.terms.losses import Loss
+from robustcvx.terms.scaled import ScaledLoss
 
 STACK_ENTRIES = 20_000  #: fits × rows in one stack, so that its arrays stay in the cache
 

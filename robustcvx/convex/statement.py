@@ -1,4 +1,4 @@
-"""Constraints and penalties, gathered from what the user stated into conditions, squares and a cone program."""
+"""The user's constraints and penalties, gathered into conditions, squares and a cone program."""
 
 from __future__ import annotations
 

@@ -123,7 +123,7 @@ def bases_for_functions(system: System) -> list[System]:
 
 def undetermined(design: Design, rows: Rows, free: Array) -> SpecError:
     """The error that names the coefficients which the data leave free."""
-    is_free = free.any(axis=1)
+    is_free = np.count_nonzero(free, axis=1) > 0
     terms = [term for term in design.terms if is_free[term.inner].any()]
     advice = None
     if len(terms) == 1:

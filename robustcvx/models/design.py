@@ -101,7 +101,8 @@ class Design:
             own = model.report()
             own = np.eye(term.size) if own is None else own
             if term.dropped is not None:
-                assert self.owner is not None
+                assert self.owner is not None and self.owner.constant is not None
+                assert term.constant is not None
                 unit, own = own @ term.constant, term.without_constant(own, 1)
                 share = own[term.dropped] / unit[term.dropped]
                 own = term.without_constant(own - np.outer(unit, share), 0)

@@ -57,7 +57,7 @@ class Matrix:
 class Dense(Matrix):
     def __init__(self, columns: Array) -> None:
         self.columns = columns  #: p × n
-        self.shape = columns.shape[::-1]  # type: ignore[assignment]
+        self.shape = columns.shape[::-1]
 
     def dot(self, coef: Array) -> Array:
         return coef @ self.columns

@@ -144,7 +144,8 @@ class Nonlinear(Model):
         if len(setting.names) == 1:
             if len(names) > 1:
                 raise SpecError(
-                    f"The model {brief(self.f)} has the unknown names {', '.join(names)}. One may stand for x; "
+                    f"The model {brief(self.f)} has the unknown names {', '.join(names)}. "
+                    "One may stand for x; "
                     "give the others a value in start."
                 )
             return self.replace(variables=(0,) * len(names))

@@ -22,7 +22,7 @@ from robustcvx.terms.losses import L1
 
 
 class Starts:
-    """The L1 fit and the S-estimate of a system. ``side`` is given only if the rows need it to determine a fit."""
+    """The L1 fit and the S-estimate of a system. ``side`` is given only if it must determine the fit."""
 
     def __init__(self, system: System, side: Side | None, seed: int) -> None:
         self.system, self.side = system, side

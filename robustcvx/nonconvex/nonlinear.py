@@ -12,15 +12,16 @@ from robustcvx.convex.autoscale import block_scale, bracketed_fixed_point, is_so
 from robustcvx.convex.solvers import Solver
 from robustcvx.convex.start import ABOVE_ROUNDING
 from robustcvx.data.order import value_at
-from robustcvx.data.rows import Block
+from robustcvx.data.rows import Block, Sums
 from robustcvx.errors import SolverError
 from robustcvx.nonconvex.descent import Surface, descend
 from robustcvx.nonconvex.scipy_fit import LeastSquares
 from robustcvx.nonconvex.search import CLEARLY, Search
-from robustcvx.nonconvex.sequential import Sequence, explain_failure
+from robustcvx.nonconvex.sequential import Point, Sequence, explain_failure
 from robustcvx.scale import BISQUARE_HALF, NORMAL_MEDIAN, bisquare_sums, median_scale, solve_m_scale
 from robustcvx.task import Solution, Task
-from robustcvx.terms.losses import L1, L2, Loss, ScaledLoss, SoftL1, Tukey
+from robustcvx.terms.losses import L1, L2, Loss
+from robustcvx.terms.scaled import ScaledLoss, SoftL1, Tukey
 
 _HIDDEN = LeastSquares()
 
@@ -93,7 +94,7 @@ class Nonlinear:
         if not self.task.rows.is_lazy:
             r = surface.residuals(self.task.rows.held, coef)
 
-        def sums(s: Array) -> tuple[Array, ...]:
+        def sums(s: Array) -> Sums:
             if self.task.rows.is_lazy:
                 return surface.sum(
                     lambda block: bisquare_sums(surface.residuals(block, coef), block.weights, s)
@@ -167,7 +168,8 @@ class Nonlinear:
         starts = self._ranked(coefs, search.without_runaways(coefs, scores, loss), margin, 3)
         if not task.is_plain:  # the search did not know the constraints, which may prefer the user's start
             starts.append(np.where(search.swarm.is_curved, search.start, coefs[0]))
-        sequence, found, failure = Sequence(self.surface, loss), [], None
+        sequence, failure = Sequence(self.surface, loss), None
+        found: list[tuple[Array, Point | None]] = []
         for start in starts:
             if found and task.is_plain and not self._may_win(start, found[0][0], loss, by_scale, margin):
                 continue

@@ -18,7 +18,7 @@ from robustcvx.convex.system import Part, System, View
 from robustcvx.data.rows import Rows, Sums
 from robustcvx.running import tick
 from robustcvx.scale import BISQUARE_HALF, bisquare_sums, m_scale, solve_m_scale, working_scale
-from robustcvx.terms.losses import Tukey
+from robustcvx.terms.scaled import Tukey
 
 _BISQUARE = Tukey()
 

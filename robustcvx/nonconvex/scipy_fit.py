@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from robustcvx.arrays import Array, weighted
+from robustcvx.arrays import Array, r_factor, weighted
 from robustcvx.convex.engine import Optimum
 from robustcvx.convex.newton import joint_model, objective_change
 from robustcvx.convex.steps import cholesky
@@ -69,7 +69,7 @@ def rooted(loss: Loss, r: Array, weights: Array | None) -> tuple[Array, Array]:
 
 def triangle(blocks: list[Array]) -> Array:
     """The Jacobian to go with the residuals (‖t‖, 0, ..., 0), from the blocks' factors of [t, ∂t/∂z]."""
-    factor = np.linalg.qr(np.vstack(blocks), mode="r") if len(blocks) > 1 else blocks[0]
+    factor = r_factor(np.vstack(blocks)) if len(blocks) > 1 else blocks[0]
     square = np.zeros((factor.shape[1], factor.shape[1]))
     square[: len(factor)] = factor
     square[0] *= np.copysign(1, square[0, 0])
@@ -77,7 +77,7 @@ def triangle(blocks: list[Array]) -> Array:
 
 
 def finish_linear(part: Part, pilot: Optimum, solver: LeastSquares) -> Optimum:
-    """The final answer for a linear model, from the pilot's minimum. Its factor comes from the normal equations."""
+    """The final answer for a linear model, from the pilot's minimum, by the normal equations' factor."""
     unit = min(pilot.unit, part.loss.reach)
     size = part.system.rows.total * unit * unit
 

@@ -1,4 +1,4 @@
-"""The search for the right minimum of a nonlinear model: many starts, from a mild loss to the requested one."""
+"""The search for a nonlinear model's minimum: many starts, from a mild loss to the requested one."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from robustcvx.nonconvex.s_estimate import target
 from robustcvx.nonconvex.swarm import Swarm
 from robustcvx.scale import BISQUARE_HALF, m_scale, rounding, working_scale
 from robustcvx.task import Task
-from robustcvx.terms.losses import L2, Loss, ScaledLoss, SoftL1, Tukey
+from robustcvx.terms.losses import L2, Loss
+from robustcvx.terms.scaled import ScaledLoss, SoftL1, Tukey
 
 #: A distant minimum replaces a near one only if it is better by this many typical rows' losses. Symmetries
 #: and aliases fit equally well, and a near-alias may win by chance.
@@ -96,7 +97,7 @@ class Search:
         return m_scale(self.residuals(coefs), self.weights, self.level, self.floor)[:, 0]
 
     def costs(self, coefs: Array, loss: Loss) -> Array:
-        """Objectives on the swarm's rows, less a constant, so that a wild row does not drown the differences."""
+        """Objectives on the swarm's rows, less a constant, so that no wild row drowns their differences."""
         fitted = np.nan_to_num(self.swarm.fitted(coefs), nan=1e150, posinf=1e150, neginf=-1e150)
         if not loss.is_sum:
             return np.abs(self.swarm.y - fitted).max(axis=1)
@@ -106,7 +107,7 @@ class Search:
         )
 
     def without_runaways(self, coefs: Array, scores: Array, loss: Loss) -> Array:
-        """The scores, made infinite for far-off candidates whose lead is within its standard error over the rows.
+        """The scores, made infinite for far-off candidates whose lead is within its standard error.
 
         A convex loss gains much by running off after a single outlier, which is no reason to follow it.
         """

@@ -54,7 +54,7 @@ class Sequence:
         )
         unit = self.surface.scale(coef).unit
         lengths = np.where(lengths > 0, lengths, unit / np.where(coef != 0, np.abs(coef), 1))
-        # A parameter that the data barely see may still be held by a constraint, which its unit must not blur.
+        # A constraint may hold a parameter that the data barely see, and its unit must not blur that.
         return np.maximum(lengths, 1e-2 * unit / np.abs(coef).max()) if coef.any() else lengths
 
     def feasible(self, coef: Array, lengths: Array) -> Array | None:

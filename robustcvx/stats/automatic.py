@@ -18,7 +18,7 @@ from robustcvx.spec import ProblemSpec, has_auto, with_strength
 from robustcvx.stats.selection import Folds, first_best
 from robustcvx.task import Solution, Task
 from robustcvx.terms.curve import Affine
-from robustcvx.terms.losses import Tukey
+from robustcvx.terms.scaled import Tukey
 
 _DEGREES = (*range(9), 10, 12, 14, 16, 18, 20, 23, 26, 30, 35, 40, 46, 53, 60)
 _DEGREE_ROWS = 4000  #: degrees are cross-validated on this many rows; with more, a score test may raise them

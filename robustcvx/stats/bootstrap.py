@@ -1,4 +1,4 @@
-"""The bootstrap: by refits under random weights, or, under constraints and penalties, on the fit's quadratic model."""
+"""The bootstrap: by refits under random weights, or, for a fit that is held, on its quadratic model."""
 
 from __future__ import annotations
 

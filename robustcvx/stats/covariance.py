@@ -1,4 +1,4 @@
-"""The covariance of the coefficients: A⁻¹ V A⁻¹, for the loss's expected Hessian A and its gradient's variance V.
+"""The covariance A⁻¹ V A⁻¹, for the loss's expected Hessian A and its gradient's variance V.
 
 iid       V and A are multiples of XᵀX. Smooth losses use Huber's H1 formula, and kinked ones Siddiqui's
           sparsity on the Hall-Sheather bandwidth.
@@ -90,7 +90,7 @@ def _kernel_curvatures(residuals: Residuals) -> tuple[Array, float]:
     off = weights > 0
     even = None if residuals.weights is None and weights[off].min() == 1 else weights[off]
     low, high = (quantile(r[off], even, each).item() for each in shares)
-    # On counts or rounded readings the window would close, so it is never much narrower than for normal noise.
+    # On counts or rounded readings the window would close, so it stays near its width for normal noise.
     width = max(high - low, 0.2 * residuals.scale * (ndtri(shares[1]) - ndtri(shares[0])), residuals.noise)
     is_tied = width > high - low
     low, high = (-width / 2, width / 2) if is_tied or loss.slopes is None else (min(low, 0), max(high, 0))

@@ -19,7 +19,8 @@ from robustcvx.models.design import Design
 from robustcvx.nonconvex.sequential import tangent_statement
 from robustcvx.scale import NORMAL_MEDIAN, median_scale, on_curve_limit, rounding
 from robustcvx.task import Solution, Task
-from robustcvx.terms.losses import L2, ScaledLoss
+from robustcvx.terms.losses import L2
+from robustcvx.terms.scaled import ScaledLoss
 
 _NONLINEAR_RANK = 2e-8  #: finite differences cannot tell a weaker direction from none
 
@@ -185,7 +186,7 @@ class Residuals:
         return block_scale(self.block, r, int(self.parameters))
 
     def weigher(self) -> Callable[[Array], Array]:
-        """r ↦ a row's weight next to one on the curve; for a loss that is not smooth, next to one a scale away."""
+        """r ↦ a row's weight next to one on the curve; for a kinked loss, next to one a scale away."""
         loss, scale = self.loss, self.scale
         if isinstance(loss, ScaledLoss | L2):
             return lambda r: loss.weight(r) / loss.weight(np.zeros(1))

@@ -16,7 +16,8 @@ from robustcvx.refits import refits
 from robustcvx.scale import median_scale, rounding
 from robustcvx.stats.residuals import scaled_residuals
 from robustcvx.task import Solution, Task
-from robustcvx.terms.losses import Loss, Tukey
+from robustcvx.terms.losses import Loss
+from robustcvx.terms.scaled import Tukey
 
 FOLDS = 5
 MOST_ROWS = 20_000  #: beyond this many rows, a sample of them is cross-validated
@@ -46,7 +47,7 @@ class Folds:
         return np.nan_to_num(r, nan=1e150, posinf=1e150, neginf=-1e150)
 
     def scores(self, residuals: Sequence[Array], loss: Loss) -> tuple[Array, float]:
-        """The mean loss of each candidate, and the common scale. Quantile curves are judged by their own loss."""
+        """Each candidate's mean loss, and the common scale. Quantiles are judged by their own loss."""
         r, weights = np.array(residuals), self.block.weights
         scales = median_scale(r, weights)[:, 0]
         best, scale = r[np.argmin(scales)], float(scales.min())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from robustcvx.arrays import Array
+from robustcvx.arrays import Array, r_factor
 from robustcvx.errors import SpecError, real_number
 from robustcvx.stats import bootstrap
 from robustcvx.stats.covariance import moments
@@ -17,7 +17,7 @@ from robustcvx.terms.losses import L2
 
 
 class Uncertainty(NamedTuple):
-    """The inner coefficients' covariance is factor · factorᵀ, a form that loses no digits when transformed."""
+    """The inner coefficients' covariance is factor · factorᵀ, which loses no digits when transformed."""
 
     kind: str
     factor: Array
@@ -36,8 +36,9 @@ def uncertainty(residuals: Residuals, kind: str | None) -> Uncertainty:
         raise SpecError("Linf has no valid intervals: its fit rests on a few extreme rows. Use another loss.")
     if residuals.total <= residuals.parameters * (1 + 1e-9):
         raise SpecError(
-            f"No interval is valid: the weights (or rows) sum to {residuals.total:g}, and {residuals.parameters:g} "
-            "parameters were fitted. Weights are frequencies; for relative error bars, use sigma."
+            f"No interval is valid: the weights (or rows) sum to {residuals.total:g}, and "
+            f"{residuals.parameters:g} parameters were fitted. "
+            "Weights are frequencies; for relative error bars, use sigma."
         )
     basis, asked = residuals.frame.basis, kind
     is_held = statement is not None and statement.needs_bootstrap
@@ -59,7 +60,7 @@ def uncertainty(residuals: Residuals, kind: str | None) -> Uncertainty:
         is_refitted = asked == "bootstrap" and not is_held
         steps = bootstrap.by_refits(residuals) if is_refitted else bootstrap.by_model(residuals, found)
         freedom = residuals.total - residuals.parameters if is_refitted else found.freedom
-        return Uncertainty("bootstrap", np.linalg.qr(steps, mode="r").T / np.sqrt(len(steps)), freedom, *rest)
+        return Uncertainty("bootstrap", r_factor(steps).T / np.sqrt(len(steps)), freedom, *rest)
     values, vectors = np.linalg.eigh(found.variance)
     factor = basis @ (residuals.inverse(found.hessian) @ (vectors * np.sqrt(np.maximum(values, 0))))
     return Uncertainty(kind, factor, found.freedom, *rest)

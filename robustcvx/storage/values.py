@@ -21,7 +21,7 @@ from robustcvx.errors import SpecError, brief
 from robustcvx.models import base, basis, bspline, fourier, legendre, linear, nonlinear
 from robustcvx.stated import Stated, show
 from robustcvx.storage.handback import Absent, Wanted, name_of
-from robustcvx.terms import constraints, losses, penalties
+from robustcvx.terms import constraints, losses, penalties, scaled
 
 #: The only classes that a file can name. Their names, and those of their fields, are part of the format.
 CLASSES: dict[str, type] = {
@@ -34,7 +34,8 @@ CLASSES: dict[str, type] = {
         (legendre, "Legendre Polynomial"),
         (linear, "Linear"),
         (nonlinear, "Nonlinear"),
-        (losses, "L2 L1 Quantile Linf Huber SoftL1 Cauchy Arctan Tukey ConvexLoss SmoothLoss"),
+        (losses, "L2 L1 Quantile Linf ConvexLoss"),
+        (scaled, "Huber SoftL1 Cauchy Arctan Tukey SmoothLoss"),
         (constraints, "Increasing Decreasing Convex Concave Bounded Through"),
         (penalties, "Ridge Lasso Roughness"),
     )

@@ -58,8 +58,23 @@ def _less(rows: Array, bound: Any) -> Array:
     return rows
 
 
+class _Placed(Constraint):
+    """A constraint over the interval ``on``, or at the points ``at``."""
+
+    on: tuple[Any, Any] | None
+    at: Any
+
+    def __post_init__(self) -> None:
+        if self.on is not None and self.at is not None:
+            raise SpecError(f"{type(self).__name__} takes on= or at=, not both.")
+        self._set(on=interval("on", self.on), at=None if self.at is None else _points("at", self.at))
+
+    def mentions(self) -> list[float]:
+        return [x for x in self.on or self.at or () if isinstance(x, float)]
+
+
 @dataclass(frozen=True, repr=False)
-class Shape(Constraint):
+class Shape(_Placed):
     """Limits on a derivative of the curve, over a whole interval. A new shape defines `limits`.
 
     Parameters
@@ -76,17 +91,9 @@ class Shape(Constraint):
     at: Any = field(default=None, kw_only=True)
     term: str | int | None = field(default=None, kw_only=True)
 
-    def __post_init__(self) -> None:
-        if self.on is not None and self.at is not None:
-            raise SpecError(f"{type(self).__name__} takes on= or at=, not both.")
-        self._set(on=interval("on", self.on), at=None if self.at is None else _points("at", self.at))
-
     def limits(self) -> list[tuple[int, float | None, float | None]]:
         """(derivative, lower, upper) triples, with None for no limit."""
         raise NotImplementedError
-
-    def mentions(self) -> list[float]:
-        return [x for x in self.on or self.at or () if isinstance(x, float)]
 
     def conditions(self, *curves: Affine) -> list[Condition]:
         (curve,) = curves
@@ -126,7 +133,7 @@ class Shape(Constraint):
         return condition
 
     def _jumps(self, curve: Affine, pieces: Any, derivative: int) -> Array:
-        """Where the derivative before jumps at a knot, this one is a spike, which must have the right sign."""
+        """Where the derivative before jumps at a knot, this one is a spike, whose sign must be right."""
         for order in range(derivative):
             series = piecewise_series(lambda x: curve.along(x, order, self.term), *pieces[:2])  # noqa: B023
             jumps = ((-1.0) ** np.arange(pieces.degree + 1) @ series)[1:] - series.sum(axis=1)[:-1]
@@ -143,7 +150,7 @@ class Increasing(Shape):
     Examples
     --------
     >>> import robustcvx as rc
-    >>> spec = rc.ProblemSpec([0, 1, 2], [3, 2, 1], model="legendre:1", loss="l2", constraints=rc.Increasing())
+    >>> spec = rc.ProblemSpec(range(3), [3, 2, 1], model="legendre:1", loss="l2", constraints=rc.Increasing())
     >>> rc.solve(spec).fitted.round(6)
     array([2., 2., 2.])
     """
@@ -243,14 +250,11 @@ class Through(Constraint):
 
 
 @dataclass(frozen=True, repr=False)
-class Ordered(Constraint):
+class Ordered(_Placed):
     """In a `Joint`, each curve stays below the next over the interval ``on``, or at the points ``at``."""
 
     on: tuple[Any, Any] | None = None
     at: Any = field(default=None, kw_only=True)
-
-    __post_init__ = Shape.__post_init__
-    mentions = Shape.mentions
 
     def conditions(self, *curves: Affine) -> list[Condition]:
         if len(curves) < 2:

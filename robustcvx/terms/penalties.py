@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from robustcvx.arrays import Array
+from robustcvx.arrays import Array, r_factor
 from robustcvx.errors import SpecError, real_number, whole_number
 from robustcvx.stated import Stated
 from robustcvx.terms.curve import MAX_DERIVATIVE, Affine
@@ -63,7 +63,7 @@ class Lasso(Penalty):
 
 @dataclass(frozen=True, repr=False)
 class Roughness(Penalty):
-    """strength × ∫(f⁽ᵒʳᵈᵉʳ⁾)² over the domain; on terms of several columns, the sum of theirs. See `Penalty`."""
+    """strength × ∫(f⁽ᵒʳᵈᵉʳ⁾)² over the domain; for several columns, the sum of theirs. See `Penalty`."""
 
     order: int = 2
 
@@ -83,4 +83,4 @@ class Roughness(Penalty):
         if pieces and pieces.is_exact and len(pieces.breaks) > 2 and self.order > pieces.degree:
             raise SpecError(f"{self!r} needs a spline of degree {self.order} or more. Or lower its order.")
         points, weights = curve.quadrature(low, high, term)
-        return np.linalg.qr(np.sqrt(weights)[:, None] * curve.along(points, self.order, term), mode="r")
+        return r_factor(np.sqrt(weights)[:, None] * curve.along(points, self.order, term))

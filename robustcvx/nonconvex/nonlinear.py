@@ -185,6 +185,10 @@ class Nonlinear:
                     raise
         if not found:
             raise failure or explain_failure(self.surface, starts)
+        if is_plain and loss.is_convex and not isinstance(loss, L2) and not isinstance(solver, Solver):
+            with suppress(SolverError):
+                if (rival := search.rival(found[0][0], coefs, scores, margin)) is not None:
+                    found.append((descend(self.surface, loss, rival, solver or _HIDDEN), None))
         coefs = np.array([coef for coef, _ in found])
         if by_scale and len(found) > 1:
             scores = np.log([self._m_scale(coef) for coef in coefs])

@@ -122,6 +122,16 @@ class Search:
             near if near.min() - scores[best] < np.sqrt(share * total(lags * lags, self.weights)) else scores
         )
 
+    def rival(self, coef: Array, coefs: Array, scores: Array, margin: float) -> Array | None:
+        """If ``coef`` has run far from the start, the choice among candidates with another curve."""
+        r = self.residuals(np.vstack([coef, coefs]))
+        is_other = largest(r[1:] - r[0])[:, 0] > 3 * working_scale(r[0], self.weights, self.floor)
+        if not is_other.any():
+            return None
+        other = coefs[is_other][self.choose(coefs[is_other], scores[is_other], margin)]
+        far, near = self._distances(np.array([coef, other]))
+        return other if far > near + _FAR else None
+
     def _promising(self, coefs: Array) -> Array:
         """The first candidate, and the better ones of the rest without their twins."""
         scales = working_scale(self.residuals(coefs), self.weights, self.floor)[:, 0]

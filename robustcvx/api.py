@@ -2,8 +2,8 @@
 
 from robustcvx.convex.solvers import solvers
 from robustcvx.dispatch import select, solve
-from robustcvx.errors import InfeasibleError, RobustCvxError, SolverError, SpecError
-from robustcvx.models.base import Model
+from robustcvx.errors import InfeasibleError, MissingExtraError, RobustCvxError, SolverError, SpecError
+from robustcvx.models.base import Model, Pieces
 from robustcvx.models.basis import Basis
 from robustcvx.models.bspline import BSpline
 from robustcvx.models.fourier import Fourier
@@ -34,10 +34,10 @@ from robustcvx.terms.scaled import Arctan, Cauchy, Huber, ScaledLoss, SmoothLoss
 __all__ = [
     "ProblemSpec", "Joint", "solve", "select", "solvers", "table", "Fit", "Selection", "Curve",
     "load", "plot", "plot_losses",
-    "Model", "Legendre", "Polynomial", "Linear", "BSpline", "Fourier", "Basis", "Nonlinear",
+    "Model", "Legendre", "Polynomial", "Linear", "BSpline", "Fourier", "Basis", "Nonlinear", "Pieces",
     "Loss", "ScaledLoss", "L2", "L1", "Quantile", "Linf", "Huber", "SoftL1", "Cauchy", "Arctan", "Tukey",
     "ConvexLoss", "SmoothLoss",
     "Shape", "Increasing", "Decreasing", "Convex", "Concave", "Bounded", "Through", "Ordered",
     "Penalty", "Ridge", "Lasso", "Roughness",
-    "RobustCvxError", "SpecError", "InfeasibleError", "SolverError",
+    "RobustCvxError", "SpecError", "InfeasibleError", "SolverError", "MissingExtraError",
 ]  # fmt: skip

@@ -44,8 +44,9 @@ class Family:
         for at in self.members:
             spec = self.specs[at]
             if spec.solver == NATIVE and spec.solver_options is None and spec.time_limit is None:
-                groups[spec.loss].append(at)
-        for loss, members in groups.items():
+                groups[spec.loss.identity].append(at)
+        for members in groups.values():
+            loss = self.specs[members[0]].loss
             if len(members) > 1 and loss.is_convex and is_stackable(self.system, loss, None):
                 size = max(STACK_ENTRIES // self.system.rows.count, 1)
                 _ = self.system.whole
@@ -70,11 +71,18 @@ class Family:
 def families(specs: Sequence[Any]) -> Iterator[Family]:
     """The families of two or more plain specs. Entries that are no specs are passed over."""
     groups: dict[Any, list[list[int]]] = defaultdict(list)
+    models: dict[int, Any] = {}
     for at, spec in enumerate(specs):
         if not isinstance(spec, ProblemSpec) or spec.constraints or spec.penalties or spec.data.rows.is_lazy:
             continue
+        if id(spec.model) not in models:
+            terms = spec.model.terms
+            is_shared = all(term.is_linear and not has_auto(term) for term in terms)
+            models[id(spec.model)] = tuple(term.identity for term in terms) if is_shared else None
+        if (model := models[id(spec.model)]) is None:
+            continue
         held = spec.data.rows.held
-        alike = groups[spec.model, spec.data.x.names, held.x.shape, held.x[:4].tobytes()]
+        alike = groups[model, spec.data.x.names, held.x.shape, held.x[:4].tobytes()]
         for members in alike[-8:]:
             other = specs[members[0]].data.rows.held
             if (
@@ -86,9 +94,9 @@ def families(specs: Sequence[Any]) -> Iterator[Family]:
                 break
         else:
             alike.append([at])
-    for (model, *_), alike in groups.items():
+    for alike in groups.values():
         for members in alike:
-            if len(members) > 1 and all(term.is_linear and not has_auto(term) for term in model.terms):
+            if len(members) > 1:
                 try:
                     yield Family(specs, members)
                 except RobustCvxError:  # each member will raise it for itself

@@ -328,6 +328,12 @@ def _stated(kind: str, base: type, value: Any) -> Any:
     raise SpecError(f"{brief(value)} is no {kind}. Give an object or a short form ({forms}). {hint}")
 
 
+def _loss(value: Any) -> Loss:
+    loss: Loss = _stated("loss", Loss, value)
+    loss.check()
+    return loss
+
+
 def _several(kind: str, base: type, value: Any) -> tuple[Any, ...]:
     items = () if value is None else value if isinstance(value, list | tuple) else (value,)
     return tuple(_stated(kind, base, item) for item in items)
@@ -353,7 +359,7 @@ def _presolve(value: Any) -> bool:
 
 _CHECKS: dict[str, Any] = {
     "model": functools.partial(_stated, "model", Model),
-    "loss": functools.partial(_stated, "loss", Loss),
+    "loss": _loss,
     "constraints": functools.partial(_several, "constraint", Constraint),
     "penalties": functools.partial(_several, "penalty", Penalty),
     "solver": check_solver,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 
@@ -14,6 +14,16 @@ class Stated:
         """Store checked values, from ``__post_init__``."""
         for name, value in fields.items():
             object.__setattr__(self, name, value)
+
+    @property
+    def is_builtin(self) -> bool:
+        return type(self).__module__.startswith("robustcvx.")
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for two that surely act alike. A user's class may keep state that its ``==`` ignores."""
+        is_plain = self.is_builtin and not any(map(callable, vars(self).values()))
+        return self if is_plain else id(self)
 
     def __repr__(self) -> str:
         shown = []

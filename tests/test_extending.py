@@ -167,3 +167,26 @@ def test_constrained_standard_errors_match_the_spread_of_repeated_experiments(pa
     repeats = [minimum(columns(x), data(seed=seed)[1], 0.5, SATURATING) for seed in range(1, 201)]
     assert fit.covariance == "bootstrap"
     close(fit.stderr, np.std(repeats, axis=0), 0.25)
+
+
+class Kink(rc.Model):
+    def __init__(self, corner):
+        self.corner = corner
+
+    def matrix(self, x, derivative=0):
+        return np.c_[np.ones(len(x)), np.abs(x - self.corner)]
+
+
+def test_a_batch_tells_apart_models_that_are_no_dataclasses():
+    x = np.linspace(0, 10, 50)
+    specs = [rc.ProblemSpec(x, np.sin(x) + x, model=Kink(corner), loss="l2") for corner in (2, 7)]
+    assert [each.objective for each in rc.solve(specs)] == [rc.solve(spec).objective for spec in specs]
+
+
+@pytest.mark.parametrize(
+    ("method", "message"), [("psi", "psi of"), ("psi_prime", "psi_prime of"), ("atom", "atom of")]
+)
+def test_a_loss_whose_parts_disagree_is_refused(method, message):
+    broken = type("Broken", (rc.SoftL1,), {method: lambda self, u: u / 2})
+    with pytest.raises(rc.SpecError, match=message):
+        rc.ProblemSpec([0, 1, 2], [0, 1, 3], model="legendre:1", loss=broken())

@@ -10,7 +10,7 @@ import numpy as np
 
 from robustcvx.arrays import Array, frozen
 from robustcvx.data.checks import usable_rows
-from robustcvx.data.columns import Column, read
+from robustcvx.data.columns import Column, positions, read
 from robustcvx.data.lazy import LazyRows, fill_rows
 from robustcvx.data.rows import Block, Rows
 from robustcvx.errors import SpecError, require
@@ -102,6 +102,9 @@ class Data:
 
     def points(self, given: Any) -> tuple[Array, tuple[int, ...]]:
         """New x, shaped like the rows of the data's, and the shape that results for them should have."""
+        first = given[0] if isinstance(given, list | tuple) and given else given
+        if self.x.dates == (True,) and isinstance(first, str):
+            given = np.reshape(positions("x", given), () if first is given else -1)
         column, own = read("x", given), self.x
         values = np.asarray(column.values) if not column.is_lazy else read("x", np.array(given)).values
         if own.names and column.names and values.ndim == 2 and values.shape[1] > 1:

@@ -76,7 +76,7 @@ class Model(Stated):
 
     def operator(self, x: Array) -> Matrix:
         """`matrix` in the form that multiplies fastest."""
-        return Dense(np.ascontiguousarray(np.asarray(self.matrix(x), float).T))
+        return Dense(np.ascontiguousarray(np.asarray(self.matrix(x, 0), float).T))
 
     def parameter_names(self, size: int) -> list[str]:
         return [f"c{at}" for at in range(size)]

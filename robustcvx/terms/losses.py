@@ -46,6 +46,9 @@ class Loss(Stated):
     def needs_scale(self) -> bool:
         return False
 
+    def check(self) -> None:
+        """Raise `SpecError` if the parts that a user's class defines do not agree."""
+
     def value(self, r: Array) -> Array:
         return r * self.slope(r)
 

@@ -12,7 +12,10 @@ import numpy as np
 
 from robustcvx.arrays import Array, clip
 from robustcvx.errors import SpecError, brief, real_number, users_code
+from robustcvx.running import CVXPY_LOCK
 from robustcvx.terms.losses import Loss, weighted_sum
+
+_PROBES = np.array([0.23, 0.71, 1.37, 3.1])
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,6 +66,29 @@ class ScaledLoss(Loss):
     def atom(self, u: Any) -> Any:
         """`rho` as an elementwise cvxpy expression."""
         raise SpecError(f"{self!r} is convex, so it must define atom(u); or set is_convex = False.")
+
+    def check(self) -> None:
+        if self.is_builtin:
+            return
+        with users_code(f"The loss {self!r}, which needs rho, psi and psi_prime,"), CVXPY_LOCK:
+            if order := self._broken_derivative():
+                lower, upper = ("rho", "psi", "psi_prime")[order - 1 : order + 1]
+                raise SpecError(f"The {upper} of {self!r} is not the derivative of its {lower}.")
+            if not np.allclose(self.rho(_PROBES), self.rho(-_PROBES)):
+                raise SpecError(f"The rho of {self!r} must be even. ConvexLoss takes other losses.")
+            if self.is_convex:
+                import cvxpy as cp
+
+                if not np.allclose(self.atom(cp.Constant(_PROBES)).value, self.rho(_PROBES)):
+                    raise SpecError(f"The atom of {self!r} has other values than its rho.")
+
+    def _broken_derivative(self) -> int:
+        """1 if `psi` is not the derivative of `rho`, 2 if `psi_prime` is not that of `psi`, and else 0."""
+        for order, (lower, upper) in enumerate([(self.rho, self.psi), (self.psi, self.psi_prime)], 1):
+            slopes = (lower(_PROBES + 1e-6) - lower(_PROBES - 1e-6)) / 2e-6
+            if not np.allclose(slopes, upper(_PROBES), rtol=1e-3, atol=1e-6):
+                return order
+        return 0
 
     @property
     def needs_scale(self) -> bool:
@@ -263,12 +289,10 @@ class SmoothLoss(ScaledLoss):
             raise SpecError(f"SmoothLoss needs a function of z, not {brief(rho)}.")
         self._set(function=rho, f_scale=f_scale, efficiency=efficiency)
         self.__post_init__()
-        u = np.array([0.23, 0.71, 1.37, 3.1])
-        for order, (lower, upper) in enumerate([(self.rho, self.psi), (self.psi, self.psi_prime)], 1):
-            if not np.allclose((lower(u + 1e-6) - lower(u - 1e-6)) / 2e-6, upper(u), rtol=1e-3, atol=1e-6):
-                raise SpecError(
-                    f"Row {order} of the rho of {self!r} is not the derivative in z of the row before."
-                )
+        if order := self._broken_derivative():
+            raise SpecError(
+                f"Row {order} of the rho of {self!r} is not the derivative in z of the row before."
+            )
 
     def _rows(self, u: Array) -> Array:
         with users_code(f"The rho of {self!r}"):

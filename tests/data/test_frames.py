@@ -165,3 +165,10 @@ def test_changing_a_frame_later_changes_no_fit():
     spec = rc.ProblemSpec(frame[["x"]], frame.y, model="linear", loss="huber")
     frame.iloc[:, :] = 0.0
     assert_allclose(rc.solve(spec).coef, fit(X, Y).coef)
+
+
+def test_a_dated_fit_predicts_at_iso_text():
+    days = np.arange("2024-01-01", "2024-01-21", dtype="datetime64[D]")
+    found = rc.solve(rc.ProblemSpec(days, 2.0 * np.arange(20), model="legendre:1", loss="l2"))
+    assert found.predict("2024-01-03") == pytest.approx(4)
+    assert found.predict(["2024-01-03", "2024-01-04T12:00"]) == pytest.approx([4, 7])

@@ -8,15 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from robustcvx.arrays import Array
-from robustcvx.convex.fold import narrow_bands, presolved, summed_loss
+from robustcvx.convex.fold import Nearer, narrow_bands, presolved, summed_loss
 from robustcvx.convex.formulation import solve_folded
 from robustcvx.convex.minimax import exchange, native_minimax
-from robustcvx.convex.pilot import Pilot, find_pilot, is_tall, kinked_pilot
+from robustcvx.convex.pilot import Pilot, find_pilot, is_tall
 from robustcvx.convex.side import Side
 from robustcvx.convex.solvers import Solver
-from robustcvx.convex.start import joint_measure
 from robustcvx.convex.system import Part, slots
-from robustcvx.convex.tall import approach
+from robustcvx.convex.tall import approach, guarded_pilot
 from robustcvx.errors import SolverError
 from robustcvx.solver_names import DEFAULT, NATIVE
 
@@ -38,12 +37,10 @@ def minimise(
     if all(part.loss.slopes is not None for part in parts) and any(map(is_tall, parts)):
         pilot, bands = approach(parts, side, z)
 
-        def solve_kept(kept: list[Part], centre: Array) -> Array | None:
-            if not all(part.system.rows.count for part in kept):
-                return None
-            inner = kinked_pilot(kept, side, joint_measure(kept, centre)[0])
-            if not inner.converged and any(part.pull is not None for part in kept):
-                return None
+        def solve_kept(kept: list[Part], centre: Array) -> Array | Nearer | None:
+            inner = guarded_pilot(kept, side, centre)
+            if not isinstance(inner, Pilot):
+                return inner
             return _finish(kept, side, solver if presolve else None, inner, False).z
 
         z, losses = presolved(parts, bands, solve_kept)

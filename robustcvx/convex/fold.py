@@ -10,18 +10,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-from robustcvx.arrays import Array, total, weighted
+from robustcvx.arrays import Array, clip, total, weighted
 from robustcvx.convex.newton import curvatures
-from robustcvx.convex.pilot import Pilot
+from robustcvx.convex.pilot import Pilot, sample_size
 from robustcvx.convex.system import Part, View, slots
-from robustcvx.data.rows import Sums, join, spread_indices
+from robustcvx.data.rows import Sums, join, scatter, spread_indices
 from robustcvx.errors import SolverError
 from robustcvx.running import tick
 from robustcvx.terms.losses import Loss
+
+_GUARDS = 0.4  #: their number, next to that of the rows that stay
+
+
+class Nearer(NamedTuple):
+    """No optimum yet, but a better point to fold at."""
+
+    z: Array
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,10 @@ class Band:
     #: A row's width is the length of its products with these: how far the fit may yet move there.
     directions: Array | None = None
     least_width: float = 0.0
+    open_side: int = 0  #: if ±1, every row with a residual of this sign stays
     tried: tuple[Array, ...] = ()
+    #: A folded row becomes a guard with this chance over its distance; see `robustcvx.convex.tall`.
+    guarding: float = 0.0
     #: Reweighting ends when its steps are down to the solver's own noise, which on curved cones is large.
     leniency: float = 1.0
     #: For a system of one view: rows that stay whatever the limit, and the slopes to fold the others with.
@@ -50,6 +62,11 @@ class Band:
             if self.directions is None
             else np.maximum(view.matrix.lengths(self.directions), self.least_width)
         )
+
+    def scores(self, view: View, r: Array) -> Array:
+        """What `limit` applies to."""
+        distance = np.maximum(-self.open_side * r, 0) if self.open_side else self.distance(r)
+        return distance / self.widths(view)
 
     def distance(self, r: Array) -> Array:
         breaks = self.loss.breaks
@@ -81,12 +98,10 @@ def sized(part: Part, band: Band) -> Band:
         return band
     if band.count >= rows.count:
         return replace(band, limit=np.inf, chosen=None, slopes=None)
-    view = (
-        part.system if part.system.is_small else part.system.sample(max(4000, 40 * part.system.size))
-    ).whole
+    view = (part.system if part.system.is_small else part.system.sample(sample_size(part))).whole
     if band.directions is not None:
         band = replace(band, least_width=0.8 * float(np.median(view.matrix.lengths(band.directions))))
-    scores = band.distance(view.residuals(band.z)) / band.widths(view)
+    scores = band.scores(view, view.residuals(band.z))
     if band.slopes is not None:
         return replace(band, chosen=_spanning(view, band, scores))
     wanted, order = band.count * len(scores) / rows.count, np.argsort(scores)
@@ -95,7 +110,12 @@ def sized(part: Part, band: Band) -> Band:
     else:  # the weights are those of the sampling
         seen = np.cumsum(view.weights[order] / np.mean(view.weights))
     at = min(int(np.searchsorted(seen, max(wanted, 0 if part.system.is_small else 60))), len(scores) - 1)
-    return replace(band, limit=float(scores[order[at]]) * min(wanted / seen[at], 1.0))
+    limit = float(scores[order[at]]) * min(wanted / seen[at], 1.0)
+    if band.directions is None or limit <= 0:
+        return replace(band, limit=limit, guarding=0.0)
+    inverses = np.diff(seen, prepend=0) / np.maximum(scores[order], limit)
+    beyond = float(inverses[min(at, int(wanted)) :].sum())
+    return replace(band, limit=limit, guarding=_GUARDS * wanted / beyond)
 
 
 def _spanning(view: View, band: Band, distance: Array) -> Array:
@@ -118,7 +138,8 @@ def fold(part: Part, band: Band) -> Part:
 
     def each(view: View) -> Sums:
         r = view.residuals(band.z)
-        stays = band.distance(r) <= band.limit * band.widths(view)
+        scores = band.scores(view, r)
+        stays = scores <= band.limit
         if band.chosen is not None:
             stays[band.chosen] = True
         for other in band.tried:
@@ -126,15 +147,24 @@ def fold(part: Part, band: Band) -> Part:
         slope, curvature = band.model(r)
         folded = weighted(~stays, view.weights)
         hessian = 0.0 if curvature is None else view.matrix.gram(curvature * folded)
-        return view.matrix.tdot(slope * folded), hessian, [view.block.take(np.flatnonzero(stays))]
+        kept, guards = view.block.take(np.flatnonzero(stays)), []
+        if band.guarding:
+            rows = np.flatnonzero((scatter(len(r)) * scores < band.guarding) & ~stays)
+            guards.append(view.block.take(rows).rescaled(clip(scores[rows] / band.guarding, 1, 1e6)))
+        return view.matrix.tdot(slope * folded), hessian, [kept], guards
 
     if band.limit == np.inf and not part.system.rows.is_lazy:
         return part
     if band.limit == np.inf:
         return part.on(part.system.on(join(part.system.rows.sum(lambda block: ([block],))[0])))
-    pull, hessian, kept = part.system.sum(each)
+    pull, hessian, kept, guards = part.system.sum(each)
     pull = pull if part.pull is None else pull + part.pull
-    return Part(part.system.on(join(kept)), part.loss, pull, hessian if np.ndim(hessian) else None)
+    hessian = hessian if np.ndim(hessian) else None
+    system, level = part.system.on(join(kept)), part.loss.level
+    # The tail of a quantile, next to the rows that stay; at most half of them, if the band is narrow.
+    tail = min(min(level, 1 - level) * part.system.rows.count / max(system.rows.count, 1), 0.5)
+    below = tail if level < 0.5 else 1 - tail
+    return Part(system, part.loss, pull, hessian, join(guards) if guards else None, below)
 
 
 def check(part: Part, folded: Part, band: Band, z: Array) -> tuple[int, float]:
@@ -193,7 +223,7 @@ def narrow_bands(parts: Sequence[Part], pilot: Pilot, presolve: bool) -> list[Ba
 
 
 def presolved(
-    parts: Sequence[Part], bands: Sequence[Band], solve: Callable[[list[Part], Array], Array | None]
+    parts: Sequence[Part], bands: Sequence[Band], solve: Callable[[list[Part], Array], Array | Nearer | None]
 ) -> tuple[Array, list[float]]:
     """Fold, solve and check until every row agrees. Returns the optimum and each part's loss there.
 
@@ -207,6 +237,12 @@ def presolved(
             if all(band.limit == np.inf or not band.loss.is_convex for band in bands):
                 break
             bands = [_wider(band) for band in bands]
+            continue
+        if isinstance(z, Nearer):
+            bands = [
+                replace(band, z=z.z[slot], count=(1.4 + 0.5 * attempt) * band.count, tried=())
+                for band, (_, slot) in zip(bands, slots(parts), strict=True)
+            ]
             continue
         own = [z[slot] for _, slot in slots(parts)]
         checks = list(map(check, parts, folded, bands, own))
@@ -234,6 +270,8 @@ def _mended(band: Band, z: Array, wrong: int, attempt: int) -> Band:
             if attempt < 4 or not band.loss.is_convex
             else _wider(band)
         )
+    if band.guarding and wrong > 0.02 * band.count:
+        return replace(band, z=z, count=1.4 * band.count, tried=())
     if wrong > 2 * band.count + 50:
         return _wider(band)
     band = replace(band, tried=(*band.tried, z))

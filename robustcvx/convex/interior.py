@@ -36,6 +36,7 @@ class Kinked(NamedTuple):
     high: Any
     pull: Array | None
     z: Array
+    below: Any = None  #: the share of the rows that will lie below the curve, if a pull changes it
 
 
 class Interior(NamedTuple):
@@ -52,11 +53,13 @@ def interior_point(
 
     ``spread`` is how far the fit is expected to move, and ``floor`` is the least that counts as typical.
     """
-    matrix, r, weights, low, high, pull, z = problem
+    matrix, r, weights, low, high, pull, z, below = problem
     half = (high - low) / 2
     r = clip(r, -1e100 * spread, 1e100 * spread)
-    tilt = np.array([high / half, -low / half]).reshape(2, *[1] * (r.ndim - 1), -1)
-    reach = 0.6 * spread / tilt.min()  # an extreme quantile lies far from a start near the median
+    below = high / half / 2 if below is None else below
+    tilt = np.array([2 * below, 2 - 2 * below]).reshape(2, *[1] * (r.ndim - 1), -1)
+    # An extreme quantile lies far from a start near the median, and a band may be too narrow.
+    reach = (0.6 if pull is None else 2.5) * spread / tilt.min()
     x = _centred(r, reach, tilt)  # (u, v)
     s = tilt * (half * reach) / x  # (high − d, d − low)
     mass = total(np.ones(r.shape[-1]), weights)
@@ -76,7 +79,9 @@ def interior_point(
         if (is_close & ~done).any():
             unit = working_scale(r, weights, floor)
             done = done | (is_close & (gap <= 2 * per_unit * np.maximum(tolerance * unit, noise)))
-        lost = lost | ~(gap < 1e4 * first_gap) | ((iteration > 30) & (infeasible > 0.5))
+        lost = (
+            lost | ~(gap < 1e4 * first_gap) | ((iteration > (30 if pull is None else 8)) & (infeasible > 0.5))
+        )
         is_over = done | lost
         if is_over.all():
             break
@@ -105,7 +110,10 @@ def interior_point(
         reached = gap * (1 - primal) + (dual - primal - primal * dual) * linear - primal * dual * square
         mu = np.maximum(reached / gap, 0) ** 3 * gap / (2 * mass)
 
-        relative = (1 + ds) * ds + (mu * tilt) / (x * s if weights is not None else products)
+        trust = np.minimum(
+            3 * np.minimum(primal, dual), 1
+        )  # a short predictor tells little of the second order
+        relative = trust * (1 + ds) * ds + (mu * tilt) / (x * s if weights is not None else products)
         aim = relative * x
         delta, moved, ds = direction(r - aim[0] + aim[1], False)
         dx = relative - ds

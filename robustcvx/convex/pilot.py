@@ -77,7 +77,7 @@ def kinked_pilot(parts: Sequence[Part], side: Side | None, start: Start, toleran
     floor = start.floor
     problem = _kinked(parts, start.z)
     found = interior_point(problem, side, start.unit, floor, start.noise / 100, tolerance)
-    if not found.converged and all(part.pull is None for part in parts):
+    if not found.converged and all(part.pull is None or part.guards is not None for part in parts):
         distance = np.abs(problem.residuals)
         off = distance[distance > 10 * start.unit]
         for spread in (np.median(off) if len(off) else 0, distance.max()):
@@ -104,15 +104,20 @@ def _kinked(parts: Sequence[Part], z: Array) -> Kinked:
     if len(parts) == 1:
         (view,), (part,) = views, parts
         assert part.loss.slopes is not None
-        return Kinked(view.matrix, view.residuals(z), view.weights, *part.loss.slopes, part.pull, z)
+        return Kinked(
+            view.matrix, view.residuals(z), view.weights, *part.loss.slopes, part.pull, z, part.below
+        )
     counts = [len(view.y) for view in views]
     low, high = np.repeat([part.loss.slopes for part in parts], counts, axis=0).T
+    below = np.repeat([part.below or part.loss.level for part in parts], counts)
     weights = None
     if any(view.weights is not None for view in views):
         weights = np.concatenate([np.ones(len(v.y)) if v.weights is None else v.weights for v in views])
     pull = np.concatenate([np.zeros(part.system.size) if part.pull is None else part.pull for part in parts])
     r = np.concatenate([view.residuals(z[slot]) for view, (_, slot) in zip(views, slots(parts), strict=True)])
-    return Kinked(Diagonal([view.matrix for view in views]), r, weights, low.copy(), high.copy(), pull, z)
+    return Kinked(
+        Diagonal([view.matrix for view in views]), r, weights, low.copy(), high.copy(), pull, z, below
+    )
 
 
 def _smooth_pilot(parts: Sequence[Part], side: Side | None, z: Array | None) -> Pilot:

@@ -138,7 +138,7 @@ class System:
             if view.weights is not None:
                 leverage = leverage * view.weights / mean_weight
             chance = np.minimum(share * (0.5 + 0.6 * leverage), 1.0)
-            picked = np.flatnonzero(scatter(np.arange(len(chance))) < chance)
+            picked = np.flatnonzero(scatter(len(chance)) < chance)
             return ([view.block.take(picked).reweighted(1 / chance[picked])],)
 
         return join(self.sum(pick)[0])
@@ -168,6 +168,9 @@ class Part:
     loss: Loss
     pull: Array | None = None
     hessian: Array | None = None
+    #: A sample of the folded rows, each scaled to stand for the unsampled ones near it.
+    guards: Block | None = None
+    below: float | None = None  #: about the share of the rows that will lie below the curve
 
     def on(self, system: System) -> Part:
         return replace(self, system=system)

@@ -3,6 +3,10 @@
 Errors are tracked as the share of rows that lie within the fit's standard error. A fit to m rows has
 the share 2√(τ(1−τ)p/m). A Newton step on all n rows, with the exact gradient and a kernel estimate
 of the Hessian, leaves two errors: from the rows that change sides, and from that Hessian.
+
+Those estimates fail where the density of the residuals changes fast. So a few of the folded rows, sampled
+and scaled by their distance, join the band as guards. They cost nothing while they stay on their side. If
+the optimum lies beyond the band, they stand for the rows that it crosses, and lead most of the way there.
 """
 
 from __future__ import annotations
@@ -13,17 +17,59 @@ from dataclasses import replace
 import numpy as np
 
 from robustcvx.arrays import Array, weighted
-from robustcvx.convex.fold import Band, sized
-from robustcvx.convex.pilot import Pilot, first_fit, is_tall, kinked_pilot, sampled
+from robustcvx.convex.fold import Band, Nearer, sized
+from robustcvx.convex.pilot import Pilot, first_fit, is_tall, kinked_pilot, sample_size, sampled
 from robustcvx.convex.side import Side, stepper
+from robustcvx.convex.start import joint_measure
 from robustcvx.convex.system import Part, View, sketch, slots
-from robustcvx.data.rows import Sums
+from robustcvx.data.rows import Sums, join
 from robustcvx.models.matrix import diagonal
+from robustcvx.terms.losses import Quantile
 
 _STANDARD_ERRORS = 4.5  #: the half-width of the band that is kept
+_BASIN = 1.0  #: the largest error, next to the share of rows in the tail, that a Newton step can mend
 
 
 def approach(parts: Sequence[Part], side: Side | None, z: Array | None) -> tuple[Pilot, list[Band]]:
+    if len(parts) == 1 and _tail(parts[0]) <= min(0.03, 1e5 / parts[0].system.rows.count):
+        return _from_inside(parts[0], side, z)
+    pilot, grams, roots, bands, errors = _sample_fit(parts, side, z)
+    before, worst = (pilot, bands, errors), np.inf
+    for _ in range(6):
+        if all(_kept(part, error) < _affordable(part) for part, error in zip(parts, errors, strict=True)):
+            break
+        shares = list(map(_kernel_share, parts, errors))
+        wide = [
+            sized(p, replace(b, count=s * p.system.rows.count))
+            for p, b, s in zip(parts, bands, shares, strict=True)
+        ]
+        pulls, hessians = zip(*map(_kernel_model, parts, wide, grams), strict=True)
+        delta = stepper(side, diagonal(hessians), pilot.z, pilot.unit)(np.concatenate(pulls))
+        steps = [delta[slot] for _, slot in slots(parts)]
+        errors = list(map(_measured_error, parts, roots, hessians, steps))
+        if not max(errors) < worst:  # the last step did harm
+            pilot, bands, errors = before
+            break
+        before, worst = (pilot, bands, errors), max(errors)
+        if any(error > _BASIN * _tail(part) for part, error in zip(parts, errors, strict=True)):
+            break
+        pilot = pilot._replace(z=pilot.z + delta)
+        bands = [
+            replace(band, z=band.z + step, directions=sketch(len(step)) @ np.linalg.solve(hessian, root).T)
+            for band, step, hessian, root in zip(bands, steps, hessians, roots, strict=True)
+        ]
+        errors = list(map(_error_after, parts, errors, shares))
+    counts = [
+        min(_kept(part, error), 3 * max(_affordable(part), sample_size(part))) if is_tall(part) else np.inf
+        for part, error in zip(parts, errors, strict=True)
+    ]
+    return pilot, [replace(band, count=count) for band, count in zip(bands, counts, strict=True)]
+
+
+def _sample_fit(
+    parts: Sequence[Part], side: Side | None, z: Array | None
+) -> tuple[Pilot, list[Array], list[Array], list[Band], list[float]]:
+    """The fit of a sample; and for each part XᵀWX, its factor, a band and the error."""
     few = sampled(parts)
     enough = min(0.1 * part.system.size / part.system.rows.count for part in few)
     pilot = kinked_pilot(few, side, first_fit(few, side, z), min(enough, 1e-2))
@@ -35,33 +81,31 @@ def approach(parts: Sequence[Part], side: Side | None, z: Array | None) -> tuple
         errors.append(2 * np.sqrt(level * (1 - level) * size / small.system.rows.count))
         directions = sketch(size) @ np.linalg.inv(root)
         bands.append(Band(part.loss, pilot.z[slot], pilot.unit, pilot.noise, 0, directions=directions))
+    return pilot, grams, roots, bands, errors
 
-    for _ in range(6):
-        kept = [
-            _STANDARD_ERRORS * error * part.system.rows.count
-            for part, error in zip(parts, errors, strict=True)
-        ]
-        if all(count < _affordable(part) for part, count in zip(parts, kept, strict=True)):
-            break
-        shares = list(map(_kernel_share, parts, errors))
-        bands = [
-            sized(p, replace(b, count=s * p.system.rows.count))
-            for p, b, s in zip(parts, bands, shares, strict=True)
-        ]
-        pulls, hessians = zip(*map(_kernel_model, parts, bands, grams), strict=True)
-        delta = stepper(side, diagonal(hessians), pilot.z, pilot.unit)(np.concatenate(pulls))
-        if not np.isfinite(delta).all():
-            break
-        pilot = pilot._replace(z=pilot.z + delta)
-        for at, (part, slot) in enumerate(slots(parts)):
-            directions = sketch(part.system.size) @ np.linalg.solve(hessians[at], roots[at]).T
-            bands[at] = replace(bands[at], z=pilot.z[slot], directions=directions)
-            errors[at] = _error_after(part, errors[at], shares[at])
-    counts = [
-        _STANDARD_ERRORS * error * part.system.rows.count + 5 * part.system.size if is_tall(part) else np.inf
-        for part, error in zip(parts, errors, strict=True)
-    ]
-    return pilot, [replace(band, count=count) for band, count in zip(bands, counts, strict=True)]
+
+def _from_inside(part: Part, side: Side | None, z: Array | None) -> tuple[Pilot, list[Band]]:
+    """A sample tells little of an extreme quantile. So fit a milder one, and keep all rows beyond that."""
+    tail, sign = max(3 * _tail(part), 0.01), 1 if part.loss.level > 0.5 else -1
+    milder = replace(part, loss=Quantile(0.5 + sign * (0.5 - tail)))
+    pilot, _, _, (band,), _ = _sample_fit([milder], side, z)
+    count = 1.3 * tail * part.system.rows.count + 5 * part.system.size
+    return pilot, [replace(band, loss=part.loss, count=count, open_side=sign)]
+
+
+def _tail(part: Part) -> float:
+    return min(part.loss.level, 1 - part.loss.level)
+
+
+def _kept(part: Part, error: float) -> float:
+    return _STANDARD_ERRORS * error * part.system.rows.count + 5 * part.system.size
+
+
+def _measured_error(part: Part, root: Array, hessian: Array, step: Array) -> float:
+    """The error at the start of a Newton step, from the gradient that the step removes."""
+    assert part.loss.slopes is not None
+    size = np.linalg.norm(np.linalg.solve(root, hessian @ step)) / np.sqrt(part.system.rows.total)
+    return float(2 * size / (part.loss.slopes[1] - part.loss.slopes[0]))
 
 
 def _affordable(part: Part) -> float:
@@ -71,12 +115,11 @@ def _affordable(part: Part) -> float:
 
 def _kernel_share(part: Part, error: float) -> float:
     """The share of rows that estimates the Hessian: enough of them, yet over a short span of the density."""
-    tail = min(part.loss.level, 1 - part.loss.level)
-    return min(max(2 * error, 2000 * part.system.size / part.system.rows.count), 0.6 * tail)
+    return min(max(2 * error, 2000 * part.system.size / part.system.rows.count), 0.6 * _tail(part))
 
 
 def _error_after(part: Part, error: float, share: float) -> float:
-    per_row, tail = part.system.size / part.system.rows.count, min(part.loss.level, 1 - part.loss.level)
+    per_row, tail = part.system.size / part.system.rows.count, _tail(part)
     hessian_error = np.sqrt(per_row / share) + 0.1 * (share / tail) ** 2 + 0.3 * error / tail
     return float(np.hypot(2 * np.sqrt(0.4 * error * per_row), hessian_error * error))
 
@@ -94,3 +137,30 @@ def _kernel_model(part: Part, band: Band, gram: Array) -> tuple[Array, Array]:
     # Directions with no row in the band get a little of the mean density.
     least = 1e-3 * np.median(hessian.diagonal() / np.maximum(gram.diagonal(), 1e-300))
     return pull, hessian + (least + 1e-6 / band.unit) * (gram + 1e-9 * gram.trace() * np.eye(len(gram)))
+
+
+def guarded_pilot(parts: Sequence[Part], side: Side | None, centre: Array) -> Pilot | Nearer | None:
+    """The optimum of folded parts if it leaves their guards alone, or else a point nearer the true one."""
+    if not all(part.system.rows.count for part in parts):
+        return None
+    guarded, slopes = zip(*(_with_guards(part, centre[slot]) for part, slot in slots(parts)), strict=True)
+    found = kinked_pilot(guarded, side, joint_measure(parts, centre)[0])
+    if found.slopes is None:
+        return found if all(part.pull is None for part in parts) else None
+    counts = [part.system.rows.count for part in parts]
+    for own, reached, count in zip(slopes, found.slopes, counts, strict=True):
+        if (np.abs(reached[count:] - own) > 1e-4).any():
+            return Nearer(found.z)
+    return found._replace(slopes=[each[:count] for each, count in zip(found.slopes, counts, strict=True)])
+
+
+def _with_guards(part: Part, centre: Array) -> tuple[Part, Array]:
+    """The part with its guards as rows, less their share of the pull; and their folded slopes."""
+    if part.guards is None or part.pull is None:
+        return part, np.empty(0)
+    system = part.system.on(join([part.system.rows.held.rescaled(1.0), part.guards]))
+    view, count = system.whole, part.system.rows.count
+    slopes = part.loss.slope(view.residuals(centre))
+    slopes[:count] = 0
+    pull = part.pull - view.matrix.tdot(weighted(slopes, view.weights))
+    return replace(part, system=system, pull=pull), slopes[count:]

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from robustcvx.arrays import Array
+from robustcvx.arrays import Array, weighted
 from robustcvx.convex.system import Frame, System
 from robustcvx.data.rows import Rows
 from robustcvx.errors import SpecError
@@ -74,8 +74,7 @@ def _has_light_tails(sample: System, gram: Array) -> bool:
     """Whether no row of the sample carries much of a coefficient, which would hint at worse outside it."""
     view = sample.whole
     leverage = view.matrix.lengths(np.linalg.inv(np.linalg.cholesky(gram))) ** 2
-    assert view.weights is not None
-    return bool((leverage * view.weights).max() < 0.15 * sample.rows.total)
+    return bool(weighted(leverage, view.weights).max() < 0.15 * sample.rows.total)
 
 
 def _refine(rows: Rows, frame: Frame, gram: Array, extra: Array | None) -> tuple[System, Array]:

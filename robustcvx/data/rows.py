@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robustcvx.arrays import Array
+from robustcvx.arrays import Array, frozen
 from robustcvx.data.threads import parallel_map
 from robustcvx.running import tick
 
@@ -36,6 +36,10 @@ class Block(NamedTuple):
         return self._replace(
             weights=(np.ones(len(self.y)) if self.weights is None else self.weights) * factor
         )
+
+    def rescaled(self, factor: Any) -> Block:
+        """These rows with their residuals multiplied."""
+        return self._replace(sigma=(np.ones(len(self.y)) if self.sigma is None else self.sigma) / factor)
 
     @property
     def total(self) -> float:
@@ -66,14 +70,21 @@ def spread_indices(count: int, size: int) -> Array:
     if size >= count:
         return np.arange(count)
     edges = np.arange(size + 1) * count // size
-    return edges[:-1] + (scatter(np.arange(size)) * np.diff(edges)).astype(int)
+    return edges[:-1] + (scatter(size) * np.diff(edges)).astype(int)
 
 
-def scatter(counters: Array) -> Array:
-    """A fixed, uniform-looking number in [0, 1) for each whole number."""
-    bits = (counters.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+def scatter(count: int) -> Array:
+    """The first ``count`` of a fixed sequence of uniform-looking numbers in [0, 1)."""
+    return _SCATTERED[:count] if count <= BLOCK else _hashed(count)
+
+
+def _hashed(count: int) -> Array:
+    bits = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
-    return (bits >> np.uint64(11)) * 2.0**-53
+    return frozen((bits >> np.uint64(11)) * 2.0**-53)
+
+
+_SCATTERED = _hashed(BLOCK)
 
 
 class Rows:

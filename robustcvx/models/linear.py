@@ -10,6 +10,7 @@ import numpy as np
 from robustcvx.arrays import Array
 from robustcvx.errors import SpecError, brief
 from robustcvx.models.base import Model, Pieces, Setting
+from robustcvx.models.matrix import Dense, Matrix, WithOnes
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,7 +24,7 @@ class Linear(Model):
     """
 
     intercept: bool = True
-    #: Columns are centred inside, so that a large offset costs no accuracy.
+    #: Columns far from zero are centred inside, so that a large offset costs no accuracy.
     centres: tuple[float, ...] = field(default=(), kw_only=True, repr=False)
     labels: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
 
@@ -43,7 +44,15 @@ class Linear(Model):
             return self
         x = setting.rows.sample(101).x
         x = np.sort(x.reshape(len(x), -1)[:, setting.columns], axis=0)
-        return self.replace(centres=tuple((x[len(x) // 2] * self.intercept).tolist()), labels=setting.names)
+        low, middle, high = x[[len(x) // 4, len(x) // 2, 3 * len(x) // 4]]
+        is_offset = self.intercept & (np.abs(middle) > high - low)
+        return self.replace(centres=tuple(np.where(is_offset, middle, 0.0).tolist()), labels=setting.names)
+
+    def operator(self, x: Array) -> Matrix:
+        if len(self.centres) < 12 or len(x) < 2000:
+            return super().operator(x)
+        columns = Dense((x - self.centres if any(self.centres) else x).T)  # a transposed copy would cost more
+        return WithOnes(columns) if self.intercept else columns
 
     def matrix(self, x: Array, derivative: int = 0) -> Array:
         width = len(self.centres)

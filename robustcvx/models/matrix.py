@@ -39,7 +39,9 @@ class Matrix:
 
     def times(self, factors: Array) -> Matrix:
         """X diag(factors)."""
-        return Dense(self.dense().T * factors[:, None])
+        return (
+            Dense(self.dense().T * factors[:, None]) if self.shape[0] < 2000 else ColumnScaled(self, factors)
+        )
 
     def mixed(self, basis: Array) -> Matrix:
         """X · basis, multiplied out, so that its normal equations are as well conditioned as it is."""
@@ -68,11 +70,14 @@ class Dense(Matrix):
     def gram(self, weights: Array) -> Array:
         count, size = self.shape
         if weights.ndim == 1:
-            used = np.flatnonzero(weights) if count > 2000 and size > 8 else None
-            if used is not None and 3 * len(used) < count:
-                some = self.columns.take(used, axis=1)
-                return (some * weights[used]) @ some.T
-            return (self.columns * weights) @ self.columns.T
+            if count < 500 or size < 16 or weights.min() < 0:
+                return (self.columns * weights) @ self.columns.T
+            if 2 * np.count_nonzero(weights) < count:
+                used = np.flatnonzero(weights)
+                rooted = self.columns[:, used] * np.sqrt(weights[used])
+            else:
+                rooted = self.columns * np.sqrt(weights)
+            return rooted @ rooted.T  # BLAS does half the work for a product with its own transpose
         if count * size * size > 1 << 23:
             return np.stack([self.gram(row) for row in weights])
         products, where = self._products
@@ -88,6 +93,49 @@ class Dense(Matrix):
 
     def take(self, which: Any) -> Array:
         return self.columns[:, which].T
+
+
+class WithOnes(Matrix):
+    """A column of ones, then X."""
+
+    def __init__(self, inner: Matrix) -> None:
+        self.inner, self.shape = inner, (inner.shape[0], inner.shape[1] + 1)
+
+    def dot(self, coef: Array) -> Array:
+        values = self.inner.dot(coef[..., 1:])
+        values += coef[..., :1]
+        return values
+
+    def tdot(self, values: Array) -> Array:
+        return np.concatenate([values.sum(axis=-1, keepdims=True), self.inner.tdot(values)], axis=-1)
+
+    def gram(self, weights: Array) -> Array:
+        gram = np.empty((*weights.shape[:-1], self.shape[1], self.shape[1]))
+        gram[..., 0, :] = gram[..., :, 0] = self.tdot(weights)
+        gram[..., 1:, 1:] = self.inner.gram(weights)
+        return gram
+
+    def take(self, which: Any) -> Array:
+        return np.insert(self.inner.take(which), 0, 1.0, axis=1)
+
+
+class ColumnScaled(Matrix):
+    """X diag(factors)."""
+
+    def __init__(self, inner: Matrix, factors: Array) -> None:
+        self.inner, self.factors, self.shape = inner, factors, inner.shape
+
+    def dot(self, coef: Array) -> Array:
+        return self.inner.dot(coef * self.factors)
+
+    def tdot(self, values: Array) -> Array:
+        return self.inner.tdot(values) * self.factors
+
+    def gram(self, weights: Array) -> Array:
+        return self.inner.gram(weights) * self.factors * self.factors[:, None]
+
+    def take(self, which: Any) -> Array:
+        return self.inner.take(which) * self.factors
 
 
 class RowScaled(Matrix):

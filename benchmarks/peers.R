@@ -19,7 +19,7 @@ peer <- switch(given[1],
   rq.fit.pfn = each_tau(rq.fit.pfn),
   rq.fit.pfnb = function(y) rq.fit.pfnb(X, y, taus)$coefficients,
   rlm = function(y) rlm(X, y, maxit = 100)$coefficients,
-  lmrob.fit = function(y) lmrob.fit(X, y, lmrob.control(), bare.only = TRUE)$coefficients
+  lmrob.fit = function(y) lmrob.fit(X, y, lmrob.control())$coefficients
 )
 
 set.seed(0)

@@ -77,6 +77,8 @@ def _one(kind: str, text: str) -> Any:
             positional.append(_value(value))
     signature = inspect.signature(make)
     try:
+        if hidden := named.keys() & {"centres", "labels"}:
+            raise TypeError(f"got an unexpected keyword argument {hidden.pop()!r}")
         signature.bind(*positional, **named)
     except TypeError as error:
         wanted = [key for key, each in signature.parameters.items() if each.kind is not each.KEYWORD_ONLY]

@@ -16,6 +16,7 @@ from robustcvx.errors import SpecError, brief, real_number, unknown, whole_numbe
 from robustcvx.models.base import Model, Sum
 from robustcvx.models.design import Design
 from robustcvx.solver_names import check_solver
+from robustcvx.stated import FrozenDict
 from robustcvx.terms.constraints import Constraint, Ordered, Shape
 from robustcvx.terms.curve import Affine
 from robustcvx.terms.losses import Loss
@@ -348,7 +349,7 @@ def _choice(field: str, choices: Sequence[str], value: Any) -> str:
 def _options(value: Any) -> dict[str, Any] | None:
     if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
         raise SpecError(f"solver_options must map option names to values, not {brief(value)}.")
-    return dict(value) or None
+    return FrozenDict(value) or None
 
 
 def _presolve(value: Any) -> bool:

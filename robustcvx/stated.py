@@ -37,6 +37,21 @@ class Stated:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+class FrozenDict(dict[str, Any]):
+    """A dict that cannot be changed and, unlike `types.MappingProxyType`, can be hashed and pickled."""
+
+    def _refuse(self, *arguments: Any, **named: Any) -> Any:
+        raise TypeError("This mapping cannot be changed. Make another spec or model, with replace().")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+
 def show(value: Any) -> str:
     if type(value) is float:
         return f"{value:.12g}"

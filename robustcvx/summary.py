@@ -98,7 +98,8 @@ def table(fits: Iterable[Any] | Mapping[Any, Any]) -> Text:
     ----------
     fits : list of Fit, or mapping of labels to them
     """
-    labels, listed = (list(fits), list(fits.values())) if isinstance(fits, Mapping) else (None, list(fits))
+    labels = list(fits) if isinstance(fits, Mapping) else None
+    listed = list(fits.values() if isinstance(fits, Mapping) else fits if isinstance(fits, Iterable) else ())
     if not listed or not all(hasattr(fit, "params") for fit in listed):
         raise SpecError("table needs a list of fits, or a mapping of labels to fits.")
     cells = [_estimates(fit) for fit in listed]

@@ -240,7 +240,9 @@ class Compiled:
         b = np.where(data["b"] == np.inf, 1e300, data["b"])
         self.conic = Conic(P, data["c"][self._order], A, b, cones, variable.size)
         if not all(np.isfinite(part).all() for part in (P.data, self.conic.q, A.data, b)):
-            raise SpecError("A constraint or penalty holds NaN or an infinite value.")
+            raise SpecError(
+                "A function in constraints or penalties holds NaN, infinity or an unset Parameter."
+            )
 
     def recover(self, v: Array, duals: Array) -> Any:
         """cvxpy's `Solution` of the user's problem: its value, and its variables and duals by id."""

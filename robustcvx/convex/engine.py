@@ -73,8 +73,7 @@ def _finish(
     unit = pilot.unit if all(part.loss.is_sum for part in parts) else _widest(parts, pilot)
 
     def solve(folded: list[Part], centre: Array) -> Array | None:
-        is_optimal = pilot.converged and side is None
-        return solve_folded(folded, side, final, centre, unit, is_optimal)
+        return solve_folded(folded, side, final, centre, unit, pilot.converged)
 
     z, losses = presolved(parts, narrow_bands(parts, pilot, final.presolve), solve)
     return Optimum(z, losses, pilot.unit)

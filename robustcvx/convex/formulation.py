@@ -9,13 +9,14 @@ import numpy as np
 import scipy.sparse
 
 from robustcvx.arrays import Array, clip, total
+from robustcvx.convex.clash import raise_if_clashing
 from robustcvx.convex.conic import Compiled
 from robustcvx.convex.side import Side, compact
 from robustcvx.convex.solvers import Solver
 from robustcvx.convex.statement import Statement, flattened
 from robustcvx.convex.steps import cholesky
 from robustcvx.convex.system import Part, slots
-from robustcvx.errors import SolverError
+from robustcvx.errors import SolverError, SpecError
 from robustcvx.running import CVXPY_LOCK, record
 from robustcvx.solver_names import DEFAULT
 from robustcvx.terms.losses import L2, Loss
@@ -91,9 +92,14 @@ def solve_folded(
     record("solver_rows", sum(part.system.rows.count for part in parts))
     z, everything, first_unit = centre, False, unit
     allowed = 1e-7 * unit + 1e-10 * np.abs(z).max()
-    for _ in range(100):
+    # Many nearly parallel planes stall ADMM on a linear program. A pull towards z, which vanishes at the
+    # optimum, makes the problem strongly convex.
+    anchor = 100.0 * (is_optimal and side is not None and side.planes.has_series and solver.needs_anchor)
+    for attempt in range(100):
+        if attempt == 5 and side is not None:  # cutting planes close in on a clash only slowly
+            raise_if_clashing(side.statement, np.zeros(side.size), first_unit * side.y_per_residual)
         with CVXPY_LOCK:
-            folded = _Folded(parts, side, centre, z, unit, everything)
+            folded = _Folded(parts, side, centre, z, unit, everything, anchor)
         solution = solver.run(folded.problem)
         if solution.status in (cp.USER_LIMIT, cp.OPTIMAL_INACCURATE) and solver.options:
             raise SolverError(
@@ -102,16 +108,28 @@ def solve_folded(
         if solution.status != cp.OPTIMAL:
             if side is not None and everything and solution.status == cp.INFEASIBLE:
                 raise SolverError(f"{solver.name} finds no point within the constraints. Try another solver.")
-            if side is None or everything:
+            is_whole = all(part.pull is None for part in parts)
+            has_functions = any(part.loss.is_opaque for part in parts) or (
+                side and side.statement.has_functions
+            )
+            if everything and is_whole and has_functions and solution.status == cp.UNBOUNDED:
+                raise SpecError("The objective is unbounded: a penalty or loss of yours falls without end.")
+            if everything or (side is None and not has_functions):
                 return None
-            side.planes.working |= side.planes.slack(z) < 1e6 * unit
+            if side is not None:
+                side.planes.working |= side.planes.slack(z) < 1e6 * unit
             everything = True
             continue
         step = np.ravel(solution.primal_vars[folded.step.id])[: len(z)]
         if side is not None and not folded.read(solution):
             everything = True
             continue
-        if is_optimal and z is centre and solution.opt_val > folded.at_centre + folded.allowance:
+        if (
+            is_optimal
+            and side is None
+            and z is centre
+            and solution.opt_val > folded.at_centre + folded.allowance
+        ):
             raise SolverError(
                 f"{solver.name} calls a point optimal that is worse than one already found. "
                 "Tighten its tolerances in solver_options, or use another solver."
@@ -122,6 +140,9 @@ def solve_folded(
             continue
         if side is None:
             return answer
+        if anchor and np.abs(step).max() > 3e-3:
+            z, anchor = answer, anchor / 3
+            continue
         if side.has_cones and side.conic.violation(np.r_[answer, side.others]) > allowed:
             if unit < 1e-3 * first_unit:
                 break
@@ -172,7 +193,14 @@ class _Folded:
     """The cvxpy problem in steps from z. The parts' quadratic terms are about ``centre``."""
 
     def __init__(
-        self, parts: Sequence[Part], side: Side | None, centre: Array, z: Array, unit: float, everything: bool
+        self,
+        parts: Sequence[Part],
+        side: Side | None,
+        centre: Array,
+        z: Array,
+        unit: float,
+        everything: bool,
+        anchor: float,
     ) -> None:
         import cvxpy as cp
 
@@ -196,7 +224,9 @@ class _Folded:
                 self.allowance += 1e-7 * part.hessian.trace() * unit * unit / cost / len(part.hessian)
             if part.system.rows.count:
                 rows = self._rows(part, z[slot], slot, unit)
-                if part.loss.is_opaque:
+                if part.loss.is_opaque and everything:  # after a failure, as the user wrote it
+                    term = rows.cost(own, unit, cost)
+                elif part.loss.is_opaque:
                     term, more = _rescaled(rows, own, unit, cost)
                     constraints += more
                 else:
@@ -204,6 +234,8 @@ class _Folded:
                     values = part.loss.value(unit * rows.target) / cost
                     self.at_centre += total(values, rows.weights).item() if part.loss.is_sum else values.max()
                 terms.append(term)
+        if anchor:
+            terms.append(anchor * cp.sum_squares(self.step))
         if pull.any():
             terms.append((-unit / cost * pull) @ self.step)
         self.allowance += 1e-5 * (1 + self.at_centre) + 1e-7 * np.abs(pull).sum() * unit / cost
@@ -215,6 +247,8 @@ class _Folded:
     def _rows(self, part: Part, z: Array, slot: slice, unit: float) -> Rows:
         view, loss = part.system.whole, part.loss
         matrix, r = view.matrix.dense(), view.residuals(z)
+        if 1e8 * (unit + np.abs(r).max()) < loss.reach < np.inf:  # to rounding, it is least squares here
+            loss = L2()
         if loss.is_sum:
             for far in (_FAR * unit * 10.0**power for power in (2, 1, 0)):
                 near = clip(r, -far, far)

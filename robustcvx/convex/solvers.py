@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from robustcvx.errors import SolverError, SpecError
+from robustcvx.errors import SolverError, SpecError, unknown
 from robustcvx.running import CVXPY_LOCK, record, tick, time_left
 from robustcvx.solver_names import DEFAULT, LEAST_SQUARES, NATIVE, installed, name_of
 
@@ -71,7 +71,14 @@ class Solver:
         names = [self.name, *(kind.__name__ for kind in type(self.choice).__mro__)]
         return next((name for name in names if name == DEFAULT or name in installed()), self.name)
 
+    @property
+    def needs_anchor(self) -> bool:
+        return self._family == "OSQP"
+
     def _with_options(self, settings: dict[str, Any]) -> dict[str, Any]:
+        if self._family == "SCIPY":  # cvxpy would pass over any other
+            for key in (self.options or {}).keys() - {"scipy_options", "verbose"}:
+                raise unknown("entry in solver_options for SCIPY:", key, ["scipy_options", "verbose"])
         for key, value in copy.deepcopy(dict(self.options or {})).items():
             settings[key] = settings.get(key, {}) | value if isinstance(value, dict) else value
         return settings
@@ -94,7 +101,9 @@ class Solver:
                 )
                 solution = chain.invert(raw, inverse)
             except Exception as error:
-                if self.options and isinstance(error, TypeError | ValueError | cp.SolverError):
+                if self.options and isinstance(
+                    error, TypeError | ValueError | OverflowError | cp.SolverError
+                ):
                     raise SpecError(
                         f"{self.name} refused solver_options {dict(self.options)}: {error}"
                     ) from error

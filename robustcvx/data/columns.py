@@ -31,9 +31,20 @@ class Column:
     def is_lazy(self) -> bool:
         return type(self.values) is not np.ndarray
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.values, self.names, self.dates, self.index, self.masked)
+
     def as_given(self) -> Any:
         """The values, with a single column of dates as dates again."""
         return to_dates(self.values) if self.dates == (True,) and not self.is_lazy else self.values
+
+
+def _unpickled(*fields: Any) -> Column:
+    """Pickles forget that an array was read-only."""
+    column = Column(*fields)
+    if not column.is_lazy:
+        frozen(column.values)
+    return column
 
 
 class Day(float):
@@ -142,7 +153,9 @@ def _as_array(field: str, given: Any) -> Array:
     if hasattr(given, "toarray"):
         given = given.toarray()
     try:
-        return np.asarray(given)
+        array = np.asarray(given)
+        is_mixed = array.dtype.kind == "U" and isinstance(given, list | tuple)  # one text turns all into text
+        return np.array(given, object) if is_mixed else array
     except (ValueError, TypeError) as error:
         raise SpecError(f"{field} is not an array with rows of equal length: {error}") from error
 

@@ -18,6 +18,7 @@ from robustcvx.errors import SpecError, require
 from robustcvx.running import running, tick
 
 SAMPLE = 200_000
+_STRETCH = 100  #: the sample comes in runs of neighbours, so that correlated noise shows in it
 _MAPPED_CHUNK = 1 << 17
 
 
@@ -31,7 +32,7 @@ class LazyRows(Rows):
         self.omit = omit
         self.changes: tuple[Callable[[Block], Block], ...] = ()
         share = SAMPLE / max(len(self.fields[1]), 1)
-        survey = self.sum(functools.partial(_survey, share))
+        survey = self.sum(functools.partial(_survey, share), 8 * BLOCK)
         if not survey:
             raise SpecError("No rows are left to fit: every row is missing or has weight 0.")
         self.count, self.total, lows, highs, sample = survey
@@ -147,5 +148,11 @@ def fill_rows(function: Callable[[Block], Array], rows: Block, masked: Array | N
 def _survey(share: float, block: Block) -> Sums:
     count = len(block.y)
     x = block.x.reshape(count, -1)
-    sample = block.take(spread_indices(count, int(np.ceil(count * share))))
+    wanted = min(int(np.ceil(count * share)), count)
+    stretches = -(-wanted // _STRETCH)
+    length = wanted // stretches
+    firsts = length * spread_indices(count // length, stretches)
+    sample = block.take(
+        np.arange(count) if wanted == count else (firsts[:, None] + np.arange(length)).ravel()
+    )
     return count, block.total, [x.min(axis=0)], [x.max(axis=0)], [sample]

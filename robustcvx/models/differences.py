@@ -41,12 +41,14 @@ def partial(
             factor = 1e4
         else:
             blur, curve = noise / max(change, 1e-300), max(bend - 8 * noise, 0) / max(change, 1e-300)
-            if blur + curve**2 < best_error:
-                best, best_error, best_step = slope, blur + curve**2, step
+            if blur + curve * curve < best_error:
+                best, best_error, best_step = slope, blur + curve * curve, step
             if best_error <= straight**2 / 10:
                 break
             factor = (
-                max(0.1 * straight / curve, 1e-4) if curve**2 > blur else min(100 * blur / straight**2, 1e4)
+                max(0.1 * straight / curve, 1e-4)
+                if curve * curve > blur
+                else min(100 * blur / straight**2, 1e4)
             )
         too_small, too_large = (step, too_large) if factor > 1 else (too_small, step)
         if too_large < 8 * too_small or step >= (limits[1] - limits[0]) / 4 and factor > 1:

@@ -15,6 +15,7 @@ from robustcvx.errors import SpecError, brief, real_number, unknown, users_code,
 from robustcvx.models.base import Model, Setting
 from robustcvx.models.differences import partial, x_derivative
 from robustcvx.models.formula import Formula
+from robustcvx.stated import FrozenDict
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,17 +68,14 @@ class Nonlinear(Model):
             raise SpecError(f"fixed must map names to values, not {brief(self.fixed)}.")
         fixed = {name: real_number(f"fixed[{name!r}]", value) for name, value in (self.fixed or {}).items()}
         start = {name: real_number(f"start[{name!r}]", v) for name, v in self._named_start(fixed).items()}
-        self._set(start=start, fixed=fixed or None)
+        self._set(start=FrozenDict(start), fixed=FrozenDict(fixed) or None)
         if not self.free:
             raise SpecError("Every parameter is fixed, so there is nothing to fit. Give start for one.")
-        self._set(bounds=self._named_bounds() or None)
+        self._set(bounds=FrozenDict(self._named_bounds()) or None)
         if self.starts is not None:
             self._set(starts=whole_number("starts", self.starts, 1, 10_000))
         if isinstance(self.f, str):
             _ = self._formula
-
-    def __hash__(self) -> int:
-        return hash(tuple(self.start.items()))
 
     def _named_start(self, fixed: dict[str, float]) -> dict[str, Any]:
         """A value for every parameter, fixed ones too, in the order in which ``f`` takes them."""
@@ -191,6 +189,23 @@ class Nonlinear(Model):
             if given.shape != (len(x), len(self.start)):
                 raise SpecError(f"jac must return shape ({len(x)}, {len(self.start)}), not {given.shape}.")
             return given[:, [name in self.free for name in self.start]]
+        return self._differences(x, free, steps)
+
+    def check_jac(self, x: Array, free: Array) -> None:
+        """A wrong ``jac`` would give a wrong minimum and wrong errors, so it must match differences."""
+        if self.jac is None:
+            return
+        given, found = self.jacobian(x, free), self._differences(x, free, None)
+        noticeable = 1e-2 * np.maximum(np.abs(found), np.abs(given)).max(axis=0)
+        off, used = (np.count_nonzero(np.abs(v) > noticeable, axis=0) for v in (given - found, found))
+        is_seen = np.abs(found * free).max(axis=0) > 1e-4 * np.abs(self.values(x, free)).max()
+        if (is_wrong := is_seen & (off > 1 + used / 4)).any():  # a few rows may sit on a corner of f
+            name = self.free[int(np.argmax(is_wrong))]
+            raise SpecError(
+                f"jac's column for {name!r} is not the derivative of f. Mend it, or leave jac out."
+            )
+
+    def _differences(self, x: Array, free: Array, steps: Array | None) -> Array:
         steps = np.zeros(len(free)) if steps is None else steps
         value, columns = self.values(x, free), np.empty((len(free), len(x)))
         for at, here in enumerate(free.tolist()):

@@ -201,6 +201,7 @@ class Nonlinear:
         if task.is_plain and not np.array_equal(twin := search.nearest_twin(coef), coef):
             coef, point = twin, point and sequence.minimum(twin)
         self._refuse_plateau(coef)
+        search.swarm.check_jacs(coef)
         if point is not None:
             assert not isinstance(solver, LeastSquares)
             return sequence.finish(point, solver)

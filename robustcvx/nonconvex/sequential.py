@@ -22,7 +22,7 @@ from robustcvx.data.rows import Block
 from robustcvx.errors import InfeasibleError, SolverError
 from robustcvx.nonconvex.descent import Surface
 from robustcvx.task import Solution, Task
-from robustcvx.terms.curve import Affine
+from robustcvx.terms.curve import Affine, NotFinite
 from robustcvx.terms.losses import Loss
 
 
@@ -63,9 +63,11 @@ class Sequence:
         if not np.isfinite(unit):
             return None
         for _ in range(30 if self.task.constraints else 0):
-            side = Side(
-                tangent_statement(self.task, coef, False), np.diag(1 / lengths), np.full(len(coef), unit), 1.0
-            )
+            try:
+                statement = tangent_statement(self.task, coef, False)
+            except NotFinite:
+                return None
+            side = Side(statement, np.diag(1 / lengths), np.full(len(coef), unit), 1.0)
             side.scale, zero = unit, np.zeros(len(coef))
             move = side.stepper(np.eye(len(coef)), zero, unit)(zero)
             if not np.isfinite(move).all():

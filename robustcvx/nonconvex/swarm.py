@@ -38,6 +38,12 @@ class Swarm:
         self.y = self.block.y * self.per_sigma
         self.precision = precision(design.predict(self.block.x, design.start))
         self.broadcasts = all(map(self._broadcasts, self.nonlinear))
+        self.check_jacs(design.start)
+
+    def check_jacs(self, coef: Array) -> None:
+        for term in self.nonlinear:
+            assert isinstance(term.model, Nonlinear)
+            term.model.check_jac(term.x(self.block.x), coef[term.inner])
 
     def _sample(self, task: Task, size: int) -> Block:
         held = task.rows.held

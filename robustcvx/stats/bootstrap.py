@@ -33,7 +33,8 @@ def by_refits(residuals: Residuals) -> Array:
         raise SolverError(
             f'{DRAWS - len(coefs)} of {DRAWS} bootstrap refits failed. Try covariance="sandwich".'
         )
-    return coefs - residuals.solution.coef
+    # Beyond memory, the refits are of a sample, whose own fit lies off the solution.
+    return coefs - (coefs.mean(axis=0) if task.rows.is_lazy else residuals.solution.coef)
 
 
 def by_model(residuals: Residuals, moments: Moments) -> Array:

@@ -121,6 +121,7 @@ def _long_run(residuals: Residuals, scores: Array) -> tuple[Array, float]:
     correlation = float(np.clip(correlation, -0.9, 1 - 5 / max(count, 10)))
     shocks = np.r_[u[0] * np.sqrt(1 - correlation**2), u[1:] - correlation * u[:-1]]
     terms = lfilter([1], [1, -correlation], matrix[::-1], axis=0)[::-1] * shocks[:, None]
+    terms *= np.sqrt(residuals.task.rows.held.total / residuals.total)  # a sample's rows are no copies
     variance = terms.T @ terms
     window = int(count ** (1 / 3)) + 1
     sums = np.cumsum(np.pad(terms, ((window, window - 1), (0, 0))), axis=0)

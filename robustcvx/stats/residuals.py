@@ -150,10 +150,14 @@ class Residuals:
     def free_weights(self) -> Array:
         """The weights without the rows that a kink, or nearly one, makes the curve pass through."""
         weights = np.ones(len(self.r)) if self.weights is None else self.weights.copy()
+        to_drop = min(self.parameters * self.total / self.task.rows.size, 0.99 * self.total)
+        on_curve = np.abs(self.r) <= 1e-7 * median_scale(self.r, self.weights) + self.noise
+        if (on_weight := weights[on_curve].sum()) > to_drop:  # their order is only rounding
+            weights[on_curve] *= 1 - to_drop / on_weight
+            return weights
         count = min(int(np.ceil(self.parameters)), len(weights) - 1)
         nearest = np.argpartition(np.abs(self.r), count)[:count]
         nearest = nearest[np.argsort(np.abs(self.r[nearest]))]
-        to_drop = min(self.parameters * self.total / self.task.rows.size, 0.99 * self.total)
         weights[nearest] = np.clip(np.cumsum(weights[nearest]) - to_drop, 0, weights[nearest])
         return weights
 

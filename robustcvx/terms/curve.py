@@ -18,6 +18,10 @@ from robustcvx.models.design import Design
 MAX_DERIVATIVE = 20
 
 
+class NotFinite(SpecError):
+    """A search may move on from this: other parameters may do."""
+
+
 class Affine:
     """One curve among the ``size`` coefficients of a problem, of which it owns ``slot``.
 
@@ -46,7 +50,7 @@ class Affine:
         rows = self._rows(self.design.matrix(x, self.at, derivative, term), offset)
         if not np.isfinite(rows).all():
             bad = x[np.argmin(np.isfinite(rows).all(axis=1))]
-            raise SpecError(f"The model is not finite at x = {bad}, where a constraint or penalty needs it.")
+            raise NotFinite(f"The model is not finite at x = {bad}, where a constraint or penalty needs it.")
         return rows
 
     def along(self, points: Array, derivative: int = 0, term: Any = None) -> Array:

@@ -73,7 +73,8 @@ class Loss(Stated):
     def cost(self, unit: float) -> float:
         """The size of the loss at a typical residual, as a unit for the objective."""
         values = self.value(np.array([-unit, 0.0, unit]))
-        return float(np.abs(values - values[1]).sum() / 2) or unit
+        size = float(np.abs(values - values[1]).sum() / 2)
+        return size if 0 < size < np.inf else unit
 
     def expression(self, r: Any, weights: Array | None, unit: float = 1.0, cost: float = 1.0) -> Any:
         """Σ weights · loss(unit · r) / cost, for a cvxpy expression r."""
@@ -141,6 +142,7 @@ class Quantile(Loss):
 
     def __post_init__(self) -> None:
         self._set(tau=real_number("tau", self.tau, above=0, below=1))
+        real_number("The smaller of tau and 1 - tau", min(self.tau, 1 - self.tau), above=1e-13)
 
     @property
     def slopes(self) -> tuple[float, float]:

@@ -45,6 +45,7 @@ class ScaledLoss(Loss):
         self._set(efficiency=real_number("efficiency", self.efficiency, above=0, below=1))
         if self.f_scale is not None:
             self._set(f_scale=real_number("f_scale", self.f_scale, above=0))
+            real_number("f_scale", self.f_scale, above=1e-140, below=1e140)  # its square must be a float too
             if self.efficiency != 0.95:
                 raise SpecError(
                     "Give f_scale or efficiency, not both: efficiency sets the automatic f_scale."
@@ -172,6 +173,11 @@ class Huber(ScaledLoss):
 
     def psi_prime(self, u: Array) -> Array:
         return (np.abs(u) <= 1).astype(float)
+
+    def atom(self, u: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.huber(u, 1) / 2
 
     def value(self, r: Array) -> Array:
         held = self.slope(r)

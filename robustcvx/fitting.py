@@ -11,6 +11,7 @@ from robustcvx.arrays import Array
 from robustcvx.convex.autoscale import Scaled, convex_scale, fallback_scale
 from robustcvx.convex.engine import Optimum
 from robustcvx.convex.linear import Problem, l1_fit, stated, system_of
+from robustcvx.convex.pilot import Pilot
 from robustcvx.convex.solvers import Solver
 from robustcvx.convex.statement import Statement
 from robustcvx.convex.system import System
@@ -70,7 +71,7 @@ class LinearFit:
         self.system, is_determined = (
             (system, True) if system else system_of(task, statement or self.statement, slot)
         )
-        self.z: Array | None = None
+        self.z: Array | Pilot | None = None
         self.is_exact = False
         if self.loss.is_convex and not self.loss.needs_scale:
             return
@@ -92,6 +93,8 @@ class LinearFit:
         scale = scaled.scale
         self.coef = system.frame.basis @ scaled.z
         self.z = scaled.z if system is self.system else None
+        if self.task.is_plain and system is self.system:
+            self.z = scaled.pilot or scaled.z
         if scale == 0 and not self.task.is_plain and not self._stays_exact():
             self.coef = l1_fit(self.system, self.statement)
             scale = fallback_scale(self.system, Problem([self.system], [L1()], None).working(self.coef))

@@ -82,10 +82,11 @@ class Fit:
 
     # The curve
 
-    @_lazy
+    @property
     def coef(self) -> Array:
         """The coefficients, as the model defines them."""
-        return frozen(self._task.design.report(self._solution.coef))
+        with np.errstate(all="ignore"):
+            return frozen(self._task.design.report(self._solution.coef))
 
     @property
     def params(self) -> dict[str, float]:

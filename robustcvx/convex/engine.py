@@ -27,12 +27,14 @@ class Optimum(NamedTuple):
 
 
 def minimise(
-    parts: Sequence[Part], side: Side | None, solver: Solver | None, z: Array | None = None
+    parts: Sequence[Part], side: Side | None, solver: Solver | None, z: Array | Pilot | None = None
 ) -> Optimum:
     """The optimum, from the solver in force; for a nonconvex loss, the minimum below ``z``.
 
     With no solver, as for refits that the user never sees, the pilot's answer serves if it converged.
     """
+    if isinstance(z, Pilot):
+        return _finish(parts, side, solver, z)
     presolve = solver is None or solver.presolve or solver.name == NATIVE
     if all(part.loss.slopes is not None for part in parts) and any(map(is_tall, parts)):
         pilot, bands = approach(parts, side, z)
@@ -49,7 +51,7 @@ def minimise(
             if presolve
             else _finish(parts, side, solver, pilot._replace(z=z, slopes=None))
         )
-    return _finish(parts, side, solver, find_pilot(parts, side, z))
+    return _finish(parts, side, solver, find_pilot(parts, side, z, solver is None or solver.name == NATIVE))
 
 
 def _finish(

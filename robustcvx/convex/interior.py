@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robustcvx.arrays import Array, clip, largest, total, weighted
+from robustcvx.convex.per_fit import per_fit
 from robustcvx.convex.side import Side, stepper
 from robustcvx.models.matrix import Matrix
 from robustcvx.running import tick
@@ -53,115 +54,132 @@ def interior_point(
 
     ``spread`` is how far the fit is expected to move, and ``floor`` is the least that counts as typical.
     """
-    matrix, r, weights, low, high, pull, z, below = problem
-    half = (high - low) / 2
-    r = clip(r, -1e100 * spread, 1e100 * spread)
-    below = high / half / 2 if below is None else below
-    tilt = np.array([2 * below, 2 - 2 * below]).reshape(2, *[1] * (r.ndim - 1), -1)
-    # An extreme quantile lies far from a start near the median, and a band may be too narrow.
-    reach = (0.6 if pull is None else 2.5) * spread / tilt.min()
-    x = _centred(r, reach, tilt)  # (u, v)
-    s = tilt * (half * reach) / x  # (high − d, d − low)
-    mass = total(np.ones(r.shape[-1]), weights)
-    per_unit = mass * np.mean(half)
-    unit, infeasible = spread, np.ones_like(spread)
-    done = lost = np.zeros(spread.shape, bool)
-    # Under constraints, a little damping keeps the free step, which they then cut short, within reach.
-    is_held = side is not None and not side.is_smooth
-    damping = 1e-7 * (per_unit / spread).item() * np.eye(len(z)) if is_held else None
-    sign = np.array([-1.0, 1.0]).reshape(2, *[1] * r.ndim)
-    for iteration in range(80):
-        products = weighted(x * s, weights)
-        gap = _sum(products)
-        if iteration == 0:
-            first_gap = gap
-        is_close = (gap <= per_unit * np.maximum(tolerance * unit, noise)) & (infeasible <= tolerance)
-        if (is_close & ~done).any():
-            unit = working_scale(r, weights, floor)
-            done = done | (is_close & (gap <= 2 * per_unit * np.maximum(tolerance * unit, noise)))
-        lost = (
-            lost | ~(gap < 1e4 * first_gap) | ((iteration > (30 if pull is None else 8)) & (infeasible > 0.5))
-        )
-        is_over = done | lost
-        if is_over.all():
-            break
+    path = _Path(problem, side, spread)
+    ops, weights, per_unit = path.ops, problem.weights, path.per_unit
+    found = Interior(problem.z.copy(), path.slopes, spread.copy(), np.zeros(spread.shape, bool))
+    active = np.arange(len(spread)) if path.r.ndim > 1 else ...  # fits leave a stack when they are over
+    allowed = ops.of(per_unit * np.maximum(tolerance * spread, noise))
+    most, patience = 1e4 * path.gap, 30 if problem.pull is None else 8
+    for iteration in range(81):
+        is_close = (path.gap <= allowed) & (path.infeasible <= tolerance)
+        if ops.any(is_close):
+            found.unit[active] = working_scale(path.r, path.weights, floor[active])
+            allowed = ops.of(path.per_unit * np.maximum(tolerance * found.unit[active], noise[active]))
+            is_close = is_close & (path.gap <= 2 * allowed)
+        goes_on = ~is_close & (path.gap < most) & ((iteration <= patience) | (path.infeasible <= 0.5))
+        if iteration == 80 or ops.any(~goes_on):
+            found.z[active], found.slopes[active], found.converged[active] = path.z, path.slopes, is_close
+            if iteration == 80 or not ops.any(goes_on):
+                break
+            kept = goes_on[:, 0]
+            active, allowed, most = active[kept], allowed[kept], most[kept]
+            path.keep(kept)
         tick("pilot_iterations")
+        path.step(found.unit, is_near=ops.any(path.gap < 1e-7 * most) and tolerance < 1e-5)
 
+    if side is None:  # a certificate that does not rest on the accuracy of the steps
+        gradient = problem.matrix.tdot(weighted(found.slopes, weights))
+        gradient = gradient if problem.pull is None else gradient + problem.pull
+        found.converged[...] &= largest(gradient) <= max(tolerance, 1e-7) * 10 * per_unit
+    return found
+
+
+class _Path:
+    """The iterate: x = (u, v) and s = (high − d, d − low), each with the fits and rows on its last axes."""
+
+    def __init__(self, problem: Kinked, side: Side | None, spread: Array) -> None:
+        self.matrix, r, self.weights, self.low, high, self.pull, self.z, below = problem
+        self.side, self.ops = side, per_fit(self.z)
+        half = (high - self.low) / 2
+        below = high / half / 2 if below is None else below
+        self.tilt = np.array([2 * below, 2 - 2 * below]).reshape(2, *[1] * (r.ndim - 1), -1)
+        # An extreme quantile lies far from a start near the median, and a band may be too narrow.
+        reach = (0.6 if self.pull is None else 2.5) * spread / self.tilt.min()
+        self.r = clip(r, -1e100 * spread, 1e100 * spread)
+        # The smaller of u and v goes from `reach` on the curve to what the central path has far from it.
+        self.x = np.maximum(np.array([self.r, -self.r]), 0)
+        self.x += reach * (
+            (reach + self.tilt[1] * self.x[0] + self.tilt[0] * self.x[1]) / (reach + 2 * np.abs(self.r))
+        )
+        self.s = self.tilt / self.x
+        self.s *= 2 * half / (self.s[0] + self.s[1])
+        self.tilt = 1.0 if (self.tilt == 1).all() else self.tilt
+        mass = np.full(spread.shape, r.shape[-1]) if self.weights is None else total(self.weights, None)
+        self.mass, self.per_unit = self.ops.of(mass), mass * (half if np.isscalar(half) else half.mean())
+        self.infeasible = self.ops.of(np.ones_like(spread))
+        # Under constraints, a little damping keeps the free step, which they then cut short, within reach.
+        self.is_held = side is not None and not side.is_smooth
+        if self.is_held:
+            self.damping = 1e-7 * (self.per_unit / spread).item() * np.eye(len(self.z))
+        self._measure()
+
+    def _measure(self) -> None:
+        self.products = self.x * self.s
+        self.gap = self.ops.sum(weighted(self.products, self.weights))
+
+    @property
+    def slopes(self) -> Array:
+        return self.s[1] + self.low
+
+    def keep(self, fits: Array) -> None:
+        self.x, self.s, self.products = self.x[:, fits], self.s[:, fits], self.products[:, fits]
+        self.r, self.z, self.gap, self.infeasible = (
+            self.r[fits],
+            self.z[fits],
+            self.gap[fits],
+            self.infeasible[fits],
+        )
+        if len(self.mass) == len(fits):
+            self.mass, self.per_unit = self.mass[fits], self.per_unit[fits]
+        if self.weights is not None and self.weights.ndim == 2:
+            self.weights = self.weights[fits]
+
+    def step(self, unit: Array, is_near: bool) -> None:
+        """One predictor and one corrector. Steps of x and s are relative to their values."""
+        ops, matrix, weights, x, s, gap = self.ops, self.matrix, self.weights, self.x, self.s, self.gap
         inverse = 1 / s
         ratios = x * inverse
         q = 1 / (ratios[0] + ratios[1])
-        hessian = matrix.gram(weighted(q, weights))
-        solve = stepper(side, hessian if damping is None else hessian + damping, z, unit)
-        slopes = s[1] + low
-        inverse *= sign
+        hessian, slopes = matrix.gram(weighted(q, weights)), self.slopes
+        solve = stepper(self.side, hessian + self.damping if self.is_held else hessian, self.z, unit)
+        inverse[0] *= -q
+        inverse[1] *= q
 
         def direction(target: Array, rough: bool) -> tuple[Array, Array, Array]:
-            """The steps of z and of the fitted values, and the relative step of s."""
-            gradient = matrix.tdot(weighted(slopes + q * target, weights))  # noqa: B023
-            delta = solve(gradient if pull is None else gradient + pull, rough)  # noqa: B023
+            """The steps of z, of the fitted values and of s."""
+            gradient = matrix.tdot(weighted(slopes + q * target, weights))
+            delta = solve(gradient if self.pull is None else gradient + self.pull, rough)
             moved = matrix.dot(delta)
-            return delta, moved, inverse * (q * (target - moved))  # noqa: B023
+            return delta, moved, inverse * (target - moved)
 
-        ds = direction(r, True)[2]  # the predictor's relative step of x is −1 − ds
-        primal, dual = 1 / np.maximum(1 + _max(ds), 1), 1 / np.maximum(-_min(ds), 1)
-        first = products * ds
-        second = first * ds
-        linear, square = _sum(first), _sum(second)
+        ds = direction(self.r, True)[2]  # the predictor's step of x is −1 − ds
+        primal, dual = 1 / ops.higher(1 + ops.max(ds), 1), 1 / ops.higher(-ops.min(ds), 1)
+        first = weighted(self.products * ds, weights)
+        linear, square = ops.sum(first), ops.dot(first, ds)
         reached = gap * (1 - primal) + (dual - primal - primal * dual) * linear - primal * dual * square
-        mu = np.maximum(reached / gap, 0) ** 3 * gap / (2 * mass)
+        mu = ops.higher(reached / gap, 0) ** 3 * gap / (2 * self.mass)
 
-        trust = np.minimum(
-            3 * np.minimum(primal, dual), 1
-        )  # a short predictor tells little of the second order
-        relative = trust * (1 + ds) * ds + (mu * tilt) / (x * s if weights is not None else products)
-        aim = relative * x
-        delta, moved, ds = direction(r - aim[0] + aim[1], False)
-        dx = relative - ds
-        dx -= 1
-        primal = _TO_BOUNDARY / np.maximum(-_min(dx), _TO_BOUNDARY)
-        dual = _TO_BOUNDARY / np.maximum(-_min(ds), _TO_BOUNDARY)
-        if is_held:
+        aim = (1 + ds) * ds
+        trust = 3 * ops.lower(primal, dual)
+        if ops.any(trust < 1):  # a short predictor tells little of the second order
+            aim *= ops.lower(trust, 1)
+        aim += (mu * self.tilt) / self.products
+        shift = aim * x
+        delta, moved, ds = direction(self.r - shift[0] + shift[1], not is_near)
+        aim -= ds  # the step of x, plus 1
+        primal = _TO_BOUNDARY / ops.higher(1 - ops.min(aim), _TO_BOUNDARY)
+        dual = _TO_BOUNDARY / ops.higher(-ops.min(ds), _TO_BOUNDARY)
+        if self.is_held:
             primal = dual = np.minimum(primal, dual)
-        is_over = is_over | ~np.isfinite(primal + dual)
-        if is_over.any():  # finished fits of a stack stand still
-            lost = lost | (is_over & ~done)
-            primal, dual = np.where(is_over, 0, primal), np.where(is_over, 0, dual)
-            for values in (dx, ds):
-                values[:, is_over[..., 0]] = 0
-            delta, moved = np.where(is_over, 0, delta), np.where(is_over, 0, moved)
-        dx *= primal
-        dx += 1
-        x *= dx
+        if x.ndim == 2 and not np.isfinite(primal + dual):  # the last point is still of use
+            self.gap = np.float64(np.inf)
+            return
+        aim *= primal
+        aim += 1 - primal
+        x *= aim
         ds *= dual
         ds += 1
         s *= ds
-        z, r, infeasible = z + primal * delta, r - primal * moved, infeasible * (1 - dual)
-
-    slopes = s[1] + low
-    if side is None:  # a certificate that does not rest on the accuracy of the steps
-        gradient = matrix.tdot(weighted(slopes, weights))
-        done = done & (
-            largest(gradient if pull is None else gradient + pull) <= max(tolerance, 1e-7) * 10 * per_unit
-        )
-    return Interior(z, slopes, unit, done)
-
-
-def _centred(r: Array, spread: Array, tilt: Array) -> Array:
-    """The u and v with u − v = r for which some d has u·(high − d) ∝ tilt[0] and v·(d − low) ∝ tilt[1]."""
-    ratio, other = np.abs(r) / spread, np.where(r > 0, tilt[1], tilt[0])
-    root = np.sqrt(np.square(1 - ratio) + 2 * other * ratio)
-    small = spread * np.where(ratio < 1, (1 - ratio + root) / 2, other * ratio / (root + ratio - 1))
-    above = np.maximum(r, 0)
-    return np.stack([small + above, small + (above - r)])
-
-
-def _sum(pair: Array) -> Array:
-    return np.add.reduce(pair, axis=(0, -1))[..., None]
-
-
-def _max(pair: Array) -> Array:
-    return np.maximum.reduce(pair, axis=(0, -1))[..., None]
-
-
-def _min(pair: Array) -> Array:
-    return np.minimum.reduce(pair, axis=(0, -1))[..., None]
+        self.z, self.r = self.z + primal * delta, self.r - primal * moved
+        self.infeasible = self.infeasible * (1 - dual)
+        self._measure()

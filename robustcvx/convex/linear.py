@@ -12,7 +12,7 @@ from robustcvx.arrays import Array
 from robustcvx.convex.clash import raise_if_clashing
 from robustcvx.convex.engine import Optimum, minimise
 from robustcvx.convex.formulation import Rows, check_ability, textbook
-from robustcvx.convex.pilot import sampled
+from robustcvx.convex.pilot import Pilot, sampled
 from robustcvx.convex.side import Side
 from robustcvx.convex.solvers import Solver
 from robustcvx.convex.start import Start, rough_fit
@@ -96,7 +96,7 @@ class Problem:
         lengths = np.linalg.norm(self.basis, axis=1)
         return np.linalg.solve(self.basis / lengths[:, None], coef / lengths)
 
-    def minimise(self, solver: Solver | None, z: Array | None = None) -> Optimum:
+    def minimise(self, solver: Solver | None, z: Array | Pilot | None = None) -> Optimum:
         if solver is not None and solver.name != NATIVE:
             check_ability(solver, [part.loss for part in self.parts], self.side)
         is_convex = all(part.loss.is_convex for part in self.parts)

@@ -28,10 +28,12 @@ class Newton(NamedTuple):
 
 
 def curvatures(loss: Loss, r: Array, blend: Any) -> Array:
-    if np.ndim(blend) == 0 and blend == 1 and not loss.is_convex:
+    """``blend`` is one number, or a column of them."""
+    is_number = not isinstance(blend, np.ndarray)
+    if is_number and blend == 1 and not loss.is_convex:
         return np.maximum(loss.weight(r), 0)
     exact = loss.curvature(r)
-    return exact + blend * np.abs(loss.weight(r) - exact) if np.any(blend) else exact
+    return exact + blend * np.abs(loss.weight(r) - exact) if (blend if is_number else blend.any()) else exact
 
 
 def local_model(view: View, loss: Loss, r: Array, blend: Any) -> Sums:

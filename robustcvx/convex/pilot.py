@@ -57,12 +57,17 @@ def first_fit(parts: Sequence[Part], side: Side | None, z: Array | None) -> Star
     return joint_measure(parts, z)[0] if side is None else held_start(parts, side, z)
 
 
-def find_pilot(parts: Sequence[Part], side: Side | None, z: Array | None = None) -> Pilot:
-    """The optimum, or at least a point near it. Rows with a kinked loss must be in memory."""
+def find_pilot(
+    parts: Sequence[Part], side: Side | None, z: Array | None = None, is_final: bool = True
+) -> Pilot:
+    """The optimum, or at least a point near it. Rows with a kinked loss must be in memory.
+
+    If it is not final, a solver will take one more step, so a pass over tall data can be saved.
+    """
     if all(part.loss.slopes is not None for part in parts):
         return kinked_pilot(parts, side, first_fit(parts, side, z))
     if all(part.loss.slopes is None and part.loss.is_sum and not part.loss.is_opaque for part in parts):
-        return _smooth_pilot(parts, side, z)
+        return _smooth_pilot(parts, side, z, is_final)
     # No one method takes these losses together, so a like problem stands in.
     stand_in = L2() if any(not part.loss.is_sum for part in parts) else L1()
     similar = [replace(part, loss=part.loss if part.loss.slopes else stand_in) for part in sampled(parts)]
@@ -120,7 +125,7 @@ def _kinked(parts: Sequence[Part], z: Array) -> Kinked:
     )
 
 
-def _smooth_pilot(parts: Sequence[Part], side: Side | None, z: Array | None) -> Pilot:
+def _smooth_pilot(parts: Sequence[Part], side: Side | None, z: Array | None, is_final: bool) -> Pilot:
     few = sampled(parts)
     is_convex = all(part.loss.is_convex for part in parts)
     if is_convex or z is None:
@@ -134,6 +139,13 @@ def _smooth_pilot(parts: Sequence[Part], side: Side | None, z: Array | None) -> 
     if is_sharp and z is None and side is None:  # nearly L1, where Newton's method needs to start very close
         start = start._replace(z=kinked_pilot([replace(part, loss=L1()) for part in few], side, start).z)
     blend = 0.0 if is_convex and not is_sharp else 1.0
+    if is_convex and any(map(is_tall, parts)):
+        is_quadratic = all(part.loss.breaks == () for part in parts)
+        if side is None and not is_quadratic:
+            near = newton(few, side, start.z, start.unit, start.noise, blend, 1e-2, 30)
+            start = start._replace(z=near.z) if near.converged else start
+        if not is_final:
+            tolerance = 10.0 if is_quadratic else 1e-3
     found = newton(parts, side, start.z, start.unit, start.noise, blend, tolerance)
     end = joint_measure(few, found.z)[0]
     if not 1e-2 * start.unit < end.unit < 1e2 * start.unit:  # the tolerance was set by the wrong scale

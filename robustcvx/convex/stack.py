@@ -16,7 +16,9 @@ from robustcvx.convex.system import Part, System
 from robustcvx.terms.losses import Loss
 from robustcvx.terms.scaled import ScaledLoss
 
-STACK_ENTRIES = 20_000  #: fits × rows in one stack, so that its arrays stay in the cache
+STACK_ENTRIES = (
+    70_000  #: fits × rows in one stack: enough to hide Python's overhead, yet near the cache's size
+)
 
 
 class Stacked(NamedTuple):

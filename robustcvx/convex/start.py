@@ -50,14 +50,14 @@ def rough_fit(view: View) -> Start:
     middle = quantile(y, weights)
     reach = 4 * median_scale(y - middle, weights)
     gram = view.gram()
-    ridge = 1e-12 * largest(np.diagonal(gram, axis1=-2, axis2=-1))[..., None] * np.eye(matrix.shape[1])
+    ridge = 1e-12 * largest(gram.diagonal(0, -2, -1))[..., None] * np.eye(matrix.shape[1])
     pull = matrix.tdot(weighted(clip(y, middle - reach, middle + reach), weights))
     z = free_step(gram + ridge)(pull)
     start, r = measure(view, z)
     for _ in range(60):
         hessian, pull = _reweighted(view, r, start.unit)
-        previous = start.unit
-        start, r = measure(view, start.z + np.nan_to_num(free_step(hessian + 1e-3 * ridge)(pull)))
+        previous, step = start.unit, free_step(hessian + 1e-3 * ridge)(pull)
+        start, r = measure(view, start.z + np.where(np.isfinite(step), step, 0))
         if (start.unit > 0.8 * previous).all():
             break
     return start

@@ -19,9 +19,9 @@ def free_step(hessian: Array) -> Callable[[Array], Array]:
     """g ↦ H⁻¹g, for one H or a stack. The result is NaN if a single H is not positive definite."""
     if hessian.ndim == 2:
         factor = cholesky(hessian)
-        return lambda pull: (
-            np.full_like(pull, np.nan) if factor is None else lapack.dpotrs(factor, pull.T, 1)[0].T
-        )
+        if factor is None:
+            return lambda pull: np.full_like(pull, np.nan)
+        return lambda pull: lapack.dpotrs(factor, pull.T, 1)[0].T
     size = hessian.shape[-1]
     ridge = 1e-15 * np.abs(np.trace(hessian, axis1=-2, axis2=-1))[..., None, None] + 1e-300
     hessian = hessian + ridge * np.eye(size)
@@ -53,8 +53,8 @@ def least_distance(rows: Array, needs: Array, is_equality: Array) -> tuple[Array
 
     count, lengths = len(needs), np.linalg.norm(rows, axis=1)
     lengths = np.where(lengths > 0, lengths, 1.0)
-    columns = np.c_[rows, needs] / lengths[:, None]
-    columns = np.vstack([columns, -columns[is_equality]]).T
+    columns = np.concatenate([rows, needs[:, None]], axis=1) / lengths[:, None]
+    columns = np.concatenate([columns, -columns[is_equality]]).T
     reach, target = columns[-1].max(initial=0.0), np.eye(1, len(columns), len(columns) - 1)[0]
     if reach <= 0:
         return np.zeros(rows.shape[1]), np.zeros(count)

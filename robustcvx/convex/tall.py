@@ -39,8 +39,12 @@ def approach(parts: Sequence[Part], side: Side | None, z: Array | None) -> tuple
         if all(_kept(part, error) < _affordable(part) for part, error in zip(parts, errors, strict=True)):
             break
         shares = list(map(_kernel_share, parts, errors))
+        # Until a Hessian tells how the noise varies, widths matter only where leverage does.
+        is_shaped = worst < np.inf or any(part.system.frame.is_uneven for part in parts)
         wide = [
-            sized(p, replace(b, count=s * p.system.rows.count))
+            sized(
+                p, replace(b, count=s * p.system.rows.count, directions=b.directions if is_shaped else None)
+            )
             for p, b, s in zip(parts, bands, shares, strict=True)
         ]
         pulls, hessians = zip(*map(_kernel_model, parts, wide, grams), strict=True)

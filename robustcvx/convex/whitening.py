@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lapack
 
 from robustcvx.arrays import Array, weighted
 from robustcvx.convex.system import Frame, System
@@ -66,8 +67,9 @@ def _is_plain(gram: Array) -> bool:
     lengths = np.sqrt(np.diagonal(gram))
     if not (lengths > 0).all():
         return False
-    values = np.linalg.eigvalsh(gram / lengths / lengths[:, None])
-    return bool(values[-1] < _PLAIN * values[0])
+    scaled = gram / lengths / lengths[:, None]
+    scaled.flat[:: len(gram) + 1] -= np.abs(scaled).sum(axis=0).max() / _PLAIN  # bounds the top eigenvalue
+    return bool(lapack.dpotrf(scaled, 1)[1] == 0)
 
 
 def _has_light_tails(sample: System, gram: Array) -> bool:

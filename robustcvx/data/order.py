@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from robustcvx.arrays import Array, total
+from robustcvx.arrays import Array
 from robustcvx.data.rows import Rows, Sums
-
-Values = tuple[Array, Array | None]
 
 
 def quantile(values: Array, weights: Array | None, share: float = 0.5) -> Array:
@@ -34,34 +32,33 @@ def quantile(values: Array, weights: Array | None, share: float = 0.5) -> Array:
     return 0.5 * low + 0.5 * above
 
 
-def value_at(
-    sweep: Callable[[Callable[[Any], Sums]], Sums],
-    read: Callable[[Any], Values],
-    sample: Values,
-    share: float,
+def median_of(
+    sweep: Callable[[Callable[[Array, Array | None], Sums]], Sums], guess: float, margin: float
 ) -> float:
-    """The quantile of ``read(block)`` over all blocks. The sample brackets it, and a pass collects that."""
-    margin = 2.5 / np.sqrt(len(sample[0]))
+    """The median of values that ``sweep`` shows, with their weights, one block at a time.
+
+    A pass counts the values outside guess ± margin, and collects those inside. A miss widens the margin.
+    """
     while True:
-        low = quantile(*sample, share - margin).item() if share > margin else -np.inf
-        high = quantile(*sample, share + margin).item() if share + margin < 1 else np.inf
+        low, high = guess - margin, guess + margin
 
-        def collect(block: Any, low: float = low, high: float = high) -> Sums:
-            values, weights = read(block)
-            inside = np.flatnonzero((values > low) & (values < high))
-            masks = (values < low, values <= low, values >= high, values > high)
-            counts = [np.count_nonzero(m) if weights is None else total(m, weights).item() for m in masks]
-            kept = np.ones(len(inside)) if weights is None else weights[inside]
-            return np.array(counts, float), [values[inside]], [kept]
+        def collect(values: Array, weights: Array | None, low: float = low, high: float = high) -> Sums:
+            under, over = values < low, values > high
+            inside = np.flatnonzero(~(under | over))
+            if weights is None:
+                return np.array([np.count_nonzero(under), np.count_nonzero(over)]), [values[inside]], []
+            return np.array([weights @ under, weights @ over]), [values[inside]], [weights[inside]]
 
-        (under, up_to, from_high, over), inner, inner_weights = sweep(collect)
-        at_high = from_high - over if high > low else 0.0  # ties at the ends are counted, not collected
-        values = np.concatenate([[-np.inf, low, high, np.inf], *inner])
-        weights = np.concatenate([[under, up_to - under, at_high, over], *inner_weights])
-        found = quantile(values[weights > 0], weights[weights > 0], share).item()
-        if np.isfinite(found) or margin > 1:
-            return float(found)
-        margin *= 4
+        (under, over), inner, inner_weights = sweep(collect)
+        values = np.concatenate(inner)
+        weights = np.concatenate(inner_weights) if inner_weights else None
+        between = len(values) if weights is None else weights.sum()
+        share = (over + between - under) / 2 / max(between, 1e-300)
+        if 1e-9 < share < 1 - 1e-9:
+            return quantile(values, weights, share).item()
+        if not margin < np.inf:
+            return np.nan
+        margin = 8 * margin if 0 < margin < 100 * guess else np.inf
 
 
 def distinct_quantiles(rows: Rows, column: int, shares: Array) -> Array:
@@ -70,22 +67,22 @@ def distinct_quantiles(rows: Rows, column: int, shares: Array) -> Array:
     Beyond memory, values are taken to be all distinct when nearly all of the sample's are.
     """
 
-    def read(block: Any) -> Values:
-        return block.x.reshape(len(block.y), -1)[:, column], None
+    def read(block: Any) -> Array:
+        return block.x.reshape(len(block.y), -1)[:, column]
 
-    sample = read(rows.held)[0]
+    sample = read(rows.held)
     distinct = np.unique(sample)
     if len(sample) == rows.count:
         return np.quantile(distinct, shares)
     if len(distinct) < 0.99 * len(sample):
-        (parts,) = rows.sum(lambda block: ([np.unique(read(block)[0])],))
+        (parts,) = rows.sum(lambda block: ([np.unique(read(block))],))
         return np.quantile(np.unique(np.concatenate(parts)), shares)
     margin = 3 / np.sqrt(len(sample))
     lows = np.where(shares > margin, np.quantile(sample, np.clip(shares - margin, 0, 1)), -np.inf)
     highs = np.where(shares < 1 - margin, np.quantile(sample, np.clip(shares + margin, 0, 1)), np.inf)
 
     def collect(block: Any) -> Sums:
-        ordered = np.sort(read(block)[0])
+        ordered = np.sort(read(block))
         first, last = np.searchsorted(ordered, lows), np.searchsorted(ordered, highs, "right")
         return first, *([ordered[a:b].copy()] for a, b in zip(first, last, strict=True))
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
 from typing import TypeVar
+
+import numpy as np
 
 from robustcvx.running import tick
 
@@ -16,6 +19,15 @@ U = TypeVar("U")
 
 _CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
 _inside = threading.local()
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    # Once glibc has freed an array this large, it reuses the memory of smaller ones. Otherwise it hands
+    # each block's temporaries back to the system, and the page faults double the time of a pass.
+    np.empty(3 << 20)
+    return ThreadPoolExecutor(max(_CORES - 1, 1), "robustcvx")
 
 
 def parallel_map(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
@@ -41,9 +53,12 @@ def parallel_map(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
         finally:
             _inside.busy = False
 
-    with ThreadPoolExecutor(workers - 1) as pool:
-        others = [pool.submit(copy_context().run, work) for _ in range(workers - 1)]
+    others = [_pool(os.getpid()).submit(copy_context().run, work) for _ in range(workers - 1)]
+    try:
         work()
-        for other in others:
-            other.result()
+    finally:
+        started = [other for other in others if not other.cancel()]
+        wait(started)
+    for other in started:
+        other.result()
     return [results[index] for index in range(len(items))]

@@ -18,7 +18,7 @@ from robustcvx.arrays import Array
 from robustcvx.data.columns import interval
 from robustcvx.errors import whole_number
 from robustcvx.models.base import Model, Pieces, Setting
-from robustcvx.models.matrix import Matrix
+from robustcvx.models.matrix import Dense, Matrix
 
 MAX_DEGREE = 500
 
@@ -65,7 +65,10 @@ class Legendre(Model):
 
     def operator(self, x: Array) -> Matrix:
         centre, half = self._map
-        return _Chebyshev(_chebyshev_rows((x - centre) / half, int(self.degree)), _to_chebyshev(self.degree))
+        u, degree = (x - centre) / half, int(self.degree)
+        if len(x) <= 2500 and degree <= 24:
+            return _Small(_chebyshev_rows(u, 2 * degree), degree)
+        return _Chebyshev(_chebyshev_rows(u, degree), _to_chebyshev(degree))
 
     def matrix(self, x: Array, derivative: int = 0) -> Array:
         centre, half = self._map
@@ -148,6 +151,29 @@ def _sum_and_difference(size: int) -> tuple[Array, Array]:
     return row + column, np.abs(row - column)
 
 
+def _from_moments(moments: Array, table: Array) -> Array:
+    """XᵀWX, from the weighted sums of the first 2p − 1 Chebyshev polynomials."""
+    plus, minus = _sum_and_difference(len(table))
+    return table.T @ (0.5 * (moments.take(plus, axis=-1) + moments.take(minus, axis=-1))) @ table
+
+
+@functools.lru_cache(maxsize=32)
+def _moment_map(degree: int) -> Array:
+    return _from_moments(np.eye(2 * degree + 1), _to_chebyshev(degree)).reshape(2 * degree + 1, -1)
+
+
+class _Small(Dense):
+    """On few rows, the number of calls is what costs, so all that can be is multiplied out."""
+
+    def __init__(self, rows: Array, degree: int) -> None:
+        super().__init__(_to_chebyshev(degree).T @ rows[: degree + 1])
+        self.transposed, self.moment_map = rows.T, _moment_map(degree)
+
+    def gram(self, weights: Array) -> Array:
+        size = self.shape[1]
+        return weights.dot(self.transposed).dot(self.moment_map).reshape(*weights.shape[:-1], size, size)
+
+
 class _Chebyshev(Matrix):
     """X = rowsᵀ · table."""
 
@@ -163,9 +189,7 @@ class _Chebyshev(Matrix):
     def gram(self, weights: Array) -> Array:
         low = weights @ self.rows.T
         high = 2 * ((weights * self.rows[-1]) @ self.rows.T) - low[..., ::-1]
-        moments = 0.5 * np.concatenate((low, high[..., 1:]), axis=-1)
-        plus, minus = _sum_and_difference(len(self.rows))
-        return self.table.T @ (moments.take(plus, axis=-1) + moments.take(minus, axis=-1)) @ self.table
+        return _from_moments(np.concatenate((low, high[..., 1:]), axis=-1), self.table)
 
     def take(self, which: Any) -> Array:
         return (self.table.T @ self.rows[:, which]).T

@@ -11,7 +11,7 @@ from robustcvx.arrays import Array
 from robustcvx.convex.autoscale import block_scale, bracketed_fixed_point, is_sound
 from robustcvx.convex.solvers import Solver
 from robustcvx.convex.start import ABOVE_ROUNDING
-from robustcvx.data.order import value_at
+from robustcvx.data.order import median_of, quantile
 from robustcvx.data.rows import Block, Sums
 from robustcvx.errors import SolverError
 from robustcvx.nonconvex.descent import Surface, descend
@@ -85,9 +85,10 @@ class Nonlinear:
             return np.abs(self.surface.residuals(block, coef)), block.weights
 
         rows = self.task.rows
+        median = quantile(*read(rows.held)).item()
         if rows.is_lazy:
-            return value_at(rows.sum, read, read(rows.held), 0.5) / NORMAL_MEDIAN
-        return median_scale(*read(rows.held)).item()
+            median = median_of(lambda collect: rows.sum(lambda b: collect(*read(b))), median, 0.01 * median)
+        return median / NORMAL_MEDIAN
 
     def _m_scale(self, coef: Array) -> float:
         surface, scale = self.surface, self.surface.scale(coef)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -129,8 +128,8 @@ class ScaledLoss(Loss):
 
     def at(self, f_scale: Any) -> Self:
         """This loss with a given ``f_scale``, which may be a column of them for stacked fits."""
-        other = copy.copy(self)
-        other._set(f_scale=f_scale, efficiency=0.95)
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, f_scale=f_scale, efficiency=0.95)
         return other
 
     def _unit(self, r: Array) -> Array:

@@ -97,13 +97,19 @@ class Conic:
     def rebased(self, basis: Array, typical: Array) -> Conic:
         """In working coefficients z, where c = basis · z, and ``typical`` is a z of about the right size."""
         others = len(self.q) - self.size
-        change = sp.block_diag([sp.csr_array(basis), sp.eye_array(others)], format="csr")
+        row, column = np.nonzero(basis)
+        rest = np.arange(self.size, len(self.q))
+        entries = np.concatenate([basis[row, column], np.ones(others)])
+        change = sp.csr_array((entries, (np.append(row, rest), np.append(column, rest))), self.P.shape)
         mixing = self._boosts(np.r_[basis @ typical, np.zeros(others)])
-        sizes, units = _propagate(sp.coo_array(mixing @ self.A @ change), self.cones, self.size)
-        change, mixing = change * units, sp.csr_array(mixing * (1 / sizes)[:, None])
-        A, P = sp.csr_array(mixing @ self.A @ change), sp.csr_array(change.T @ self.P @ change)
+        A = mixing @ self.A @ change
+        sizes, units = _propagate(A.tocoo(), self.cones, self.size)
+        change.data *= units[change.indices]
+        mixing.data /= np.repeat(sizes, np.diff(mixing.indptr))
+        A.data *= units[A.indices] / np.repeat(sizes, np.diff(A.indptr))
+        P = sp.csr_array(change.T @ self.P @ change) if self.P.nnz else self.P
         return Conic(
-            P, change.T @ self.q, A, mixing @ self.b, self.cones, self.size, mixing, units[self.size :]
+            P, self.q @ change, A, mixing @ self.b, self.cones, self.size, mixing, units[self.size :]
         )
 
     def _boosts(self, typical: Array) -> Any:
@@ -172,6 +178,12 @@ class Conic:
             return values * cost / unit
 
         return objective, [constraint for constraint, _, _ in groups], duals
+
+
+@functools.lru_cache(maxsize=32)
+def no_cones(size: int) -> Conic:
+    nothing = sp.csr_array((size, size)), np.zeros(size), sp.csr_array((0, size))
+    return Conic(*nothing, np.empty(0), Cones(), size, sp.csr_array((0, 0)))
 
 
 def _triangle(order: int) -> Array:

@@ -17,7 +17,7 @@ import scipy.linalg
 
 from robustcvx.arrays import Array, clip, total, weighted
 from robustcvx.convex.newton import curvatures
-from robustcvx.convex.pilot import Pilot, sample_size
+from robustcvx.convex.pilot import Pilot, is_tall, sample_size
 from robustcvx.convex.system import Part, View, slots
 from robustcvx.data.rows import Sums, join, scatter, spread_indices
 from robustcvx.errors import SolverError
@@ -98,7 +98,10 @@ def sized(part: Part, band: Band) -> Band:
         return band
     if band.count >= rows.count:
         return replace(band, limit=np.inf, chosen=None, slopes=None)
-    view = (part.system if part.system.is_small else part.system.sample(sample_size(part))).whole
+    is_whole = part.system.is_small and not (
+        is_tall(part) and loss.slopes is not None and band.slopes is None
+    )
+    view = (part.system if is_whole else part.system.sample(sample_size(part))).whole
     if band.directions is not None:
         band = replace(band, least_width=0.8 * float(np.median(view.matrix.lengths(band.directions))))
     scores = band.scores(view, view.residuals(band.z))
@@ -109,7 +112,7 @@ def sized(part: Part, band: Band) -> Band:
         seen = np.arange(1.0, len(scores) + 1)
     else:  # the weights are those of the sampling
         seen = np.cumsum(view.weights[order] / np.mean(view.weights))
-    at = min(int(np.searchsorted(seen, max(wanted, 0 if part.system.is_small else 60))), len(scores) - 1)
+    at = min(int(np.searchsorted(seen, max(wanted, 0 if is_whole else 60))), len(scores) - 1)
     limit = float(scores[order[at]]) * min(wanted / seen[at], 1.0)
     if band.directions is None or limit <= 0:
         return replace(band, limit=limit, guarding=0.0)

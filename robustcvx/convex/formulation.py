@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from robustcvx.arrays import Array, clip, total
+from robustcvx.arrays import Array, clip, total, weighted
 from robustcvx.convex.clash import raise_if_clashing
 from robustcvx.convex.conic import Compiled
 from robustcvx.convex.side import Side, compact
@@ -177,7 +177,7 @@ def _within_constraints(side: Side, z: Array, unit: float) -> Array | None:
     planes.cut(z, side.scale)
     is_stuck = planes.working.sum() == sent  # with nothing new to tell it, the solver would answer the same
     nearest, unit = planes.nearest(landed, side.scale), max(unit, side.scale)
-    allowed = (1e-4 if is_stuck else 1e-7) * unit + 1e-14 * np.abs(z).max()
+    allowed = (1e-4 if is_stuck else 1e-6) * unit + 1e-14 * np.abs(z).max()
     if nearest is not None and np.abs(nearest - z).max() <= allowed:
         return nearest
     if (is_stuck or nearest is None) and planes.shortfall(landed).max() <= (
@@ -213,17 +213,27 @@ class _Folded:
             cost = max([cost, *pulls])
         terms: list[Any] = []
         constraints: list[Any] = []
+        kinked: list[tuple[Array, Array]] = []
         pull, self.allowance = np.zeros(self.step.size), 0.0
         for part, slot in slots(parts):
-            own = self.step if slot.stop - slot.start == self.step.size else self.step[slot]
             if part.pull is not None:
                 pull[slot] = part.pull
             if part.hessian is not None:
                 pull[slot] -= part.hessian @ (z - centre)[slot]
-                terms.append(cp.sum_squares(_root(part.hessian * (0.5 * unit * unit / cost)) @ own))
+                root = _root(part.hessian * (0.5 * unit * unit / cost))
+                terms.append(cp.sum_squares(compact(self._padded(root, slot)) @ self.step))
                 self.allowance += 1e-7 * part.hessian.trace() * unit * unit / cost / len(part.hessian)
             if part.system.rows.count:
                 rows = self._rows(part, z[slot], slot, unit)
+                if part.loss.slopes is not None:  # a multiple of |r| and a tilt, which joins the pull
+                    low, high = part.loss.slopes
+                    factors = weighted(np.ones(len(rows.target)), rows.weights)
+                    pull[slot] += (high + low) / 2 * factors @ rows.matrix
+                    factors = factors * ((high - low) / 2 * unit / cost)
+                    kinked.append((self._padded(rows.matrix * factors[:, None], slot), rows.target * factors))
+                    self.at_centre += float(np.abs(kinked[-1][1]).sum())
+                    continue
+                rows, own = rows._replace(matrix=self._padded(rows.matrix, slot)), self.step
                 if part.loss.is_opaque and everything:  # after a failure, as the user wrote it
                     term = rows.cost(own, unit, cost)
                 elif part.loss.is_opaque:
@@ -234,6 +244,9 @@ class _Folded:
                     values = part.loss.value(unit * rows.target) / cost
                     self.at_centre += total(values, rows.weights).item() if part.loss.is_sum else values.max()
                 terms.append(term)
+        if kinked:
+            matrix, target = map(np.concatenate, zip(*kinked, strict=True))
+            terms.append(cp.norm1(compact(matrix) @ self.step - target))
         if anchor:
             terms.append(anchor * cp.sum_squares(self.step))
         if pull.any():
@@ -243,6 +256,12 @@ class _Folded:
             penalties, more, self.read = side.to_cvxpy(self.step, z, unit, cost, everything)
             terms, constraints = [*terms, penalties], constraints + more
         self.problem = cp.Problem(cp.Minimize(sum(terms[1:], terms[0])), constraints)
+
+    def _padded(self, matrix: Array, slot: slice) -> Array:
+        """On all variables, since slicing one would cost cvxpy more."""
+        padded = np.zeros((len(matrix), self.step.size))
+        padded[:, slot] = matrix
+        return padded
 
     def _rows(self, part: Part, z: Array, slot: slice, unit: float) -> Rows:
         view, loss = part.system.whole, part.loss
@@ -275,11 +294,11 @@ def _typical_weight(part: Part) -> float:
     return float(part.hessian.diagonal().max()) / 100 or 1.0
 
 
-def _root(hessian: Array) -> Any:
+def _root(hessian: Array) -> Array:
     """R with RᵀR = hessian."""
     factor = cholesky(hessian)
     if factor is not None:
-        return compact(np.tril(factor).T)
+        return np.tril(factor).T
     values, vectors = np.linalg.eigh(hessian)
     return (vectors * np.sqrt(np.maximum(values, 0))).T
 

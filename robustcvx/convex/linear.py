@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,18 @@ class Problem:
             per_residual = min(1.0 if sigma is None else float(np.median(sigma[:1000])) for sigma in sigmas)
             self._typical = np.concatenate(typical)
             self.side = Side(statement, self.basis, self._typical, per_residual)
+            if statement.is_one_lasso:
+                self._temper(self.side)
+
+    def _temper(self, side: Side) -> None:
+        """Far beyond what the rows can pull, a lasso's strength changes nothing but the solver's accuracy."""
+        near = max(start.unit.item() for start in self._rough)
+        far = max(np.abs(part.system.rows.held.y).max() for part in self.parts) / side.y_per_residual + near
+        pull = sum(
+            part.system.rows.total * max(part.loss.cost(r) / r for r in (near, far)) for part in self.parts
+        )
+        if len(costs := side.conic.q[side.conic.q > 0]) and costs.min() > 1e4 * pull:
+            side.conic = replace(side.conic, q=side.conic.q * (1e4 * pull / costs.min()))
 
     def _stiffen(self, at: int, squares: Array) -> Array:
         part, start = self.parts[at], self._rough[at]

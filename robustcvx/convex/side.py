@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from robustcvx.arrays import Array
-from robustcvx.convex.conic import Cones, Conic
+from robustcvx.convex.conic import Cones, no_cones
 from robustcvx.convex.planes import Planes
 from robustcvx.convex.statement import Statement
 from robustcvx.convex.steps import cholesky, cone_step, free_step, least_distance, upper_triangle
@@ -27,9 +27,9 @@ class Side:
         self.squares = np.c_[statement.squares[:, :-1] @ basis, statement.squares[:, -1]]
         self.stiffness = 2 * self.squares[:, :-1].T @ self.squares[:, :-1]
         self.has_cones = statement.conic is not None
-        nothing = sp.csr_array((self.size, self.size)), np.zeros(self.size), sp.csr_array((0, self.size))
-        empty = Conic(*nothing, np.empty(0), Cones(), self.size, sp.csr_array((0, 0)))
-        self.conic = empty if statement.conic is None else statement.conic.rebased(basis, typical)
+        self.conic = (
+            no_cones(self.size) if statement.conic is None else statement.conic.rebased(basis, typical)
+        )
         self.others = np.zeros(len(self.conic.q) - self.size)
         #: The typical residual, to which the tolerance of shapes is tied. The pilot sets it.
         self.scale = 1.0
@@ -53,6 +53,8 @@ class Side:
             solve = free_step(hessian)
             return lambda g, rough=False: solve(g + pull)
         factor = cholesky(hessian)
+        if self.planes.working.sum() > 100:  # each solve takes time in proportion
+            self._drop_idle(z)
 
         def step(g: Array, rough: bool = False) -> Array:
             if factor is None or not np.isfinite(g).all():
@@ -71,6 +73,15 @@ class Side:
                         return delta
 
         return step
+
+    def _drop_idle(self, z: Array) -> None:
+        """Work with the planes that held the last step, and as many of the nearest others."""
+        planes = self.planes
+        holds = planes.is_equality | (
+            np.pad(self.multipliers, (0, len(planes.rows) - len(self.multipliers))) > 0
+        )
+        idle = np.flatnonzero(planes.working & ~holds)
+        planes.working[idle[np.argsort(planes.slack(z)[idle])[holds.sum() + 20 :]]] = False
 
     def _polyhedral(self, factor: Array, pull: Array, z: Array) -> Array | None:
         """With H = LLᵀ, the step is the free one plus L⁻ᵀu, for the shortest u that meets the planes."""

@@ -94,6 +94,11 @@ class Statement:
     def has_functions(self) -> bool:
         return self._compiled is not None
 
+    @property
+    def is_one_lasso(self) -> bool:
+        is_alone = len(self._others) == 1 and not self.constraints and self.limits is None
+        return is_alone and isinstance(self._others[0].stated, Penalty)
+
     def determining_rows(self) -> Array:
         """Linear functions of the coefficients that the penalties and equalities hold in place."""
         return np.vstack([self.squares, *(c.rows for c in self.conditions if c.is_equality)])[:, :-1]
@@ -140,6 +145,9 @@ class Statement:
         value = float(np.square(self.squares @ np.r_[coef, 1]).sum())
         if self._compiled is None or not self._others:
             return value
+        if all(isinstance(item.stated, Penalty) for item in self._others):
+            sizes = [np.abs(item.stated.rows(*item.curves) @ np.r_[coef, 1]).sum() for item in self._others]
+            return value + float(np.dot([item.stated.strength for item in self._others], sizes))
         return value + float(
             self._compiled.recover(np.r_[coef, others], np.zeros(len(self._is_plain))).opt_val
         )

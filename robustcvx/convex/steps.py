@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -83,6 +84,12 @@ def cone_step(P: Any, q: Array, A: Any, b: Array, cones: Cones) -> Any:
 
 def upper_triangle(corner: Array, size: int) -> Any:
     """A sparse ``size`` × ``size`` matrix that starts with the upper triangle of ``corner``."""
-    column, row = np.tril_indices(len(corner))
-    starts = np.cumsum(np.r_[0 : len(corner) + 1, np.zeros(size - len(corner), int)])
+    row, column, starts = _triangle_pattern(len(corner), size)
     return sp.csc_array((corner[row, column], row, starts), shape=(size, size))
+
+
+@functools.lru_cache(maxsize=8)
+def _triangle_pattern(order: int, size: int) -> tuple[Array, Array, Array]:
+    column, row = np.tril_indices(order)
+    starts = np.cumsum(np.r_[0 : order + 1, np.zeros(size - order, int)])
+    return row.astype(np.int32), column, starts.astype(np.int32)

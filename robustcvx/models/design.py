@@ -65,7 +65,7 @@ class Design:
             term.inner, term.reported = inner, reported
         self.size = whole_number("The model's number of coefficients", sum(sizes), 1, MAX_COEFFICIENTS)
         self.is_linear = all(term.model.is_linear for term in self.terms)
-        self.block = int(np.clip(BLOCK * 24 // self.size, 2048, BLOCK))
+        self.block = min(max(BLOCK * 24 // self.size, 2048), BLOCK)
 
     @property
     def model(self) -> Model:

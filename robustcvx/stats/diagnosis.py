@@ -17,7 +17,10 @@ _MOST_ROWS = 20_000
 
 def neighbour_order(x: Array) -> Array:
     """Rows in the order of x if it has one column, and as given if it has several."""
-    return np.argsort(x.ravel(), kind="stable") if x.size == len(x) else np.arange(len(x))
+    if x.size > len(x):
+        return np.arange(len(x))
+    order = np.argsort(x.ravel())  # several times faster than a stable sort, which only ties need
+    return order if np.diff(x.ravel()[order]).all() else np.argsort(x.ravel(), kind="stable")
 
 
 def fitting_kind(residuals: Residuals) -> str:

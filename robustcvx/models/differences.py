@@ -7,6 +7,7 @@ function is nearly straight across it.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -73,26 +74,46 @@ def _difference(
     return (4 * near - far) / (2 * step), float(np.abs(far - 2 * near).max())
 
 
-def x_derivative(function: Callable[[Array], Array], x: Array, order: int) -> Array:
-    """The derivative in x of a function of one column: at each x, where halved steps agree best."""
+def x_derivative(
+    function: Callable[[Array], Array], x: Array, order: int, guide: Callable[[Array], Array] | None = None
+) -> Array:
+    """The derivative in x of a function of one column: at each x, where halved steps agree best.
+
+    A costly function takes its steps from a cheap ``guide`` that has the same features.
+    """
     if x.ndim == 2 and x.shape[1] > 1:
         raise SpecError("A derivative needs a model of one column of x. Give the model column=.")
     if order > 4:
         raise SpecError("derivative can be at most 4 for a model that is given as a function.")
-    reach = order // 2 + 2
-    offsets = np.arange(-reach, reach + 1.0)
-    stencil = np.linalg.inv(np.vander(offsets, increasing=True))[order] * math.factorial(order)
     size = np.maximum(np.abs(x), np.ptp(x) if len(x) else 0.0)
-    step = 2.0 ** np.floor(np.log2(np.where(size > 0, size, 1.0) / 8))
+    first = 2.0 ** np.floor(np.log2(np.where(size > 0, size, 1.0) / 8))
     best = previous = best_error = np.array(np.nan)
-    for _ in range(20):
-        values = np.array([function(x + offset * step) for offset in offsets])
-        power = step.reshape(-1, *[1] * (values.ndim - 2)) ** order
-        estimate = np.tensordot(stencil, values, 1) / power
-        noise = 4 * EPS * np.tensordot(np.abs(stencil), np.abs(values), 1) / power
+    best_level = np.array(0)
+    for level in range(20):
+        estimate, noise, change = _stencil(guide or function, x, order, first / 4**level)
         # Relative to the change across the stencil, or steps that leap over every feature would win.
-        error = (np.abs(estimate - previous) + noise) / (np.ptp(values, axis=0) / power + noise + 1e-300)
+        error = (np.abs(estimate - previous) + noise) / (change + noise + 1e-300)
         is_better = np.isfinite(error) & ~(error >= best_error)
         best, best_error = np.where(is_better, estimate, best), np.where(is_better, error, best_error)
-        previous, step = estimate, step / 4
-    return best
+        best_level, previous = np.where(is_better, level, best_level), estimate
+        if (best_error < 1e-9).all():
+            break
+    if guide is None:
+        return best
+    levels = np.maximum(best_level - 1, 3 if order < 3 else 1).reshape(x.shape)
+    return _stencil(function, x, order, first / 4.0**levels)[0]
+
+
+def _stencil(function: Callable[[Array], Array], x: Array, order: int, step: Array) -> tuple[Array, ...]:
+    """A central difference, its rounding error, and the range of the values in the same unit."""
+    offsets, factors = _central(order)
+    values = np.array([function(x + offset * step) for offset in offsets])
+    power = step.reshape(-1, *[1] * (values.ndim - 2)) ** order
+    estimate, noise = (values.T @ factors).T, 4 * EPS * (np.abs(values).T @ np.abs(factors)).T
+    return estimate / power, noise / power, np.ptp(values, axis=0) / power
+
+
+@functools.cache
+def _central(order: int) -> tuple[Array, Array]:
+    offsets = np.arange(-(order // 2) - 2, order // 2 + 3.0)
+    return offsets, np.linalg.inv(np.vander(offsets, increasing=True))[order] * math.factorial(order)

@@ -182,7 +182,10 @@ class Nonlinear(Model):
     def jacobian(self, x: Array, free: Array, derivative: int = 0, steps: Array | None = None) -> Array:
         """The derivatives in the free parameters. ``steps``, if given, carries good steps between calls."""
         if derivative:
-            return x_derivative(lambda moved: self.jacobian(moved, free), x, derivative)
+            shared = np.zeros(len(free))
+            return x_derivative(
+                lambda at: self.jacobian(at, free, 0, shared), x, derivative, lambda at: self.values(at, free)
+            )
         if self.jac is not None:
             with users_code("The model's jac"):
                 given = np.asarray(self.jac(x.copy(), *self._arguments(list(free))), float)

@@ -165,31 +165,17 @@ class Nonlinear:
             CLEARLY / 2 / min(task.rows.size, len(search.swarm.y)) if by_scale else self._margin(loss, coefs)
         )
         scores = np.log(search.m_scales(coefs)) if by_scale else search.costs(coefs, loss)
-        is_plain = is_smooth(loss) and task.is_plain and not isinstance(solver, Solver)
         starts = self._ranked(coefs, search.without_runaways(coefs, scores, loss), margin, 3)
         if not task.is_plain:  # the search did not know the constraints, which may prefer the user's start
             starts.append(np.where(search.swarm.is_curved, search.start, coefs[0]))
-        sequence, failure = Sequence(self.surface, loss), None
-        found: list[tuple[Array, Point | None]] = []
-        for start in starts:
-            if found and task.is_plain and not self._may_win(start, found[0][0], loss, by_scale, margin):
-                continue
-            try:
-                if is_plain:
-                    assert not isinstance(solver, Solver)
-                    found.append((descend(self.surface, loss, start, solver or _HIDDEN), None))
-                elif (point := sequence.minimum(start)) is not None:
-                    found.append((point.coef, point))
-            except SolverError as error:
-                failure = failure or error
-                if not found and self._is_far_ahead(start, starts, loss, by_scale, margin):
-                    raise
-        if not found:
-            raise failure or explain_failure(self.surface, starts)
-        if is_plain and loss.is_convex and not isinstance(loss, L2) and not isinstance(solver, Solver):
+        sequence, direct = Sequence(self.surface, loss), None
+        if is_smooth(loss) and task.is_plain and not isinstance(solver, Solver):
+            direct = solver or _HIDDEN
+        found = self._minima(starts, sequence, direct, by_scale, margin)
+        if direct and loss.is_convex and not isinstance(loss, L2):
             with suppress(SolverError):
                 if (rival := search.rival(found[0][0], coefs, scores, margin)) is not None:
-                    found.append((descend(self.surface, loss, rival, solver or _HIDDEN), None))
+                    found.append((descend(self.surface, loss, rival, direct), None))
         coefs = np.array([coef for coef, _ in found])
         if by_scale and len(found) > 1:
             scores = np.log([self._m_scale(coef) for coef in coefs])
@@ -207,6 +193,42 @@ class Nonlinear:
             assert not isinstance(solver, LeastSquares)
             return sequence.finish(point, solver)
         return Solution(coef, loss, self.surface.objective(loss, coef), (solver or _HIDDEN).name, "converged")
+
+    def _minima(
+        self,
+        starts: list[Array],
+        sequence: Sequence,
+        direct: LeastSquares | None,
+        by_scale: bool,
+        margin: float,
+    ) -> list[tuple[Array, Point | None]]:
+        """The minima below those starts that may win: by SciPy if ``direct``, else by the sequence."""
+        loss, failure, first = sequence.loss, None, None
+        found: list[tuple[Array, Point | None]] = []
+        for start in starts:
+            if found and self.task.is_plain and not self._may_win(start, found[0][0], loss, by_scale, margin):
+                continue
+            # Constraints and penalties can only add to what a free minimum costs.
+            is_free_minimum = not (self.task.is_plain or by_scale or start is starts[-1])
+            if (
+                first
+                and is_free_minimum
+                and self.surface.change(loss, first.coef, start) > first.penalty + margin
+            ):
+                continue
+            try:
+                if direct:
+                    found.append((descend(self.surface, loss, start, direct), None))
+                elif (point := sequence.minimum(start, first)) is not None:
+                    found.append((point.coef, point))
+                    first = first or point
+            except SolverError as error:
+                failure = failure or error
+                if not found and self._is_far_ahead(start, starts, loss, by_scale, margin):
+                    raise
+        if not found:
+            raise failure or explain_failure(self.surface, starts)
+        return found
 
     def _lead(self, coef: Array, other: Array, loss: Loss, by_scale: bool) -> float:
         """How much better ``coef`` scores than ``other`` on the swarm's rows."""

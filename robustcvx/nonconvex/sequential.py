@@ -12,7 +12,9 @@ import numpy as np
 
 from robustcvx.arrays import Array, clip, weighted
 from robustcvx.convex.clash import raise_if_clashing
+from robustcvx.convex.fold import summed_loss
 from robustcvx.convex.linear import Problem
+from robustcvx.convex.newton import objective_change
 from robustcvx.convex.side import Side
 from robustcvx.convex.solvers import Solver
 from robustcvx.convex.statement import Statement, items
@@ -107,41 +109,69 @@ class Sequence:
             statement,
         )
 
-    def minimum(self, coef: Array) -> Point | None:
-        """The local minimum below ``coef``; None if no point near it meets the constraints."""
+    def minimum(self, coef: Array, best: Point | None = None) -> Point | None:
+        """The local minimum below ``coef``; None if no point near it meets the constraints.
+
+        Given the ``best`` so far, it is also None once the descent arrives there, or cannot catch up.
+        """
         lengths = self._lengths(coef)
         if (start := self.feasible(coef, lengths)) is None:
             return None
-        point, damping, zero = self._point(start, np.inf), 1e-4, np.zeros(len(coef))
+        point, damping = self._point(start, np.inf), 1e-4
         size = self.task.rows.total if self.loss.is_sum else 1.0
+        gains: list[float] = []
         for _ in range(500):
             scale, lengths = (
                 self.surface.scale(point.coef),
                 np.maximum(lengths / 2, self._lengths(point.coef)),
             )
+            if best is not None and self._is_beaten(point, best, gains, scale.unit / lengths):
+                return None
             cost = self.loss.cost(scale.unit) * size
-            brake = np.diag(np.sqrt(damping * cost) / scale.unit * lengths)
-            problem = self._tangent(point.coef, point.statement.with_squares(np.c_[brake, zero]), lengths)
-            assert problem.side is not None
-            step = problem.basis @ problem.minimise(None, zero).z
-            moved = self.feasible(clip(point.coef + step, *self.task.design.limits), lengths)
-            gain, trial = -np.inf, point
-            if moved is not None:
-                trial = self._point(moved, problem.side.penalty(step) - float(np.square(brake @ step).sum()))
-                gain = point.penalty - trial.penalty - self.surface.change(self.loss, point.coef, moved)
+            step, trial, promised = self._trial(
+                point, np.sqrt(damping * cost) / scale.unit * lengths, lengths
+            )
+            gain = -np.inf if trial is None else self._gain(point, trial)
+            if trial is not None and gain > 0:
+                point = trial
+                gains.append(gain)
             is_short = np.abs(step * lengths).max() <= 1e-7 * scale.unit + scale.noise
-            point = trial if gain > 0 else point
-            if (
-                is_short
-                or (abs(gain) <= (1e-11 + scale.noise / scale.unit / 64) * cost and damping < 1)
-                or damping > 1e9
-            ):
+            is_flat = abs(gain) <= (1e-11 + scale.noise / scale.unit / 64) * cost and damping < 1
+            if is_short or is_flat or damping > 1e9:
                 return point
-            damping = max(damping / 5, 1e-12) if gain > 0 else max(damping * 10, 1e-6)
+            # The tangent leaves out how the model and the constraints bend, and the damping must stand in.
+            if gain > 0.3 * max(promised, 0):
+                damping = max(damping / (5 if gain > 0.8 * promised else 1.2), 1e-12)
+            else:
+                damping = max(damping * (4 if gain > 0 else 10), 1e-4)
         raise SolverError(
             f"No minimum was reached: the objective still falls at {self.surface.describe(point.coef)}. "
             "The best fit may lie at infinity: add bounds, fix a parameter, or start nearer."
         )
+
+    def _trial(self, point: Point, brakes: Array, lengths: Array) -> tuple[Array, Point | None, float]:
+        """The tangent's step, the point within the constraints that it leads to, and the gain it promises."""
+        zero = np.zeros(len(brakes))
+        statement = point.statement.with_squares(np.c_[np.diag(brakes), zero])
+        problem = self._tangent(point.coef, statement, lengths)
+        assert problem.side is not None
+        optimum = problem.minimise(None, zero)
+        step = problem.basis @ optimum.z
+        penalty = problem.side.penalty(step) - float(np.square(brakes * step).sum())
+        if self.loss.is_sum:
+            change = objective_change(problem.parts, zero, optimum.z).item()
+        else:
+            change = optimum.losses[0] - summed_loss(problem.parts[0], zero)
+        moved = self.feasible(clip(point.coef + step, *self.task.design.limits), lengths)
+        return step, None if moved is None else self._point(moved, penalty), point.penalty - penalty - change
+
+    def _gain(self, point: Point, other: Point) -> float:
+        return point.penalty - other.penalty - self.surface.change(self.loss, point.coef, other.coef)
+
+    def _is_beaten(self, point: Point, best: Point, gains: list[float], units: Array) -> bool:
+        lag = self._gain(point, best)
+        is_there = (np.abs(point.coef - best.coef) < 0.1 * units).all()
+        return bool(lag >= 0 and (is_there or (len(gains) > 8 and lag > 100 * sum(gains[-5:]))))
 
     def finish(self, point: Point, solver: Solver | None) -> Solution:
         """The last step, by the solver in force. It stays in a box in which the tangent is exact."""

@@ -88,6 +88,7 @@ def fits(*counts):
 def _uses(count, folder):
     x, y, _ = rows(count)
     spec = rc.ProblemSpec(x, y, model="legendre:8", loss="huber")
+    rising = spec.replace(constraints="increasing")
     table, saved, fit = folder / "rows.csv", folder / "fit.json", rc.solve(spec)
     np.savetxt(table, np.c_[x, y], delimiter=",", header="x,y", comments="", fmt="%.9g")
 
@@ -103,7 +104,7 @@ def _uses(count, folder):
     return {
         "solve": lambda: rc.solve(spec),
         "solve, summary": lambda: rc.solve(spec).summary(),
-        "solve, increasing, band": lambda: rc.solve(spec.replace(constraints="increasing")).band(x[:200]),
+        "solve, increasing, band": lambda: rc.solve(rising).band(x[:200]),
         "solve, bootstrap": lambda: rc.solve(spec.replace(covariance="bootstrap")).stderr,
         "predict": lambda: fit.predict(x),
         "band": lambda: fit.band(x),
@@ -111,7 +112,7 @@ def _uses(count, folder):
         "save": lambda: fit.save(saved),
         "load": lambda: rc.load(saved),
         "automatic degree": lambda: rc.solve(spec.replace(model="legendre:auto")),
-        "automatic degree, increasing": lambda: rc.solve(spec.replace(model="legendre:auto", constraints="increasing")),
+        "automatic degree, increasing": lambda: rc.solve(rising.replace(model="legendre:auto")),
         "automatic strength": lambda: rc.solve(spec.replace(model="bspline:20", penalties="roughness:auto")),
         "select among three": lambda: rc.select([spec.replace(model=f"legendre:{d}") for d in (2, 5, 8)]),
         "estimator": lambda: RobustRegressor(model="legendre:8", loss="huber").fit(x[:, None], y),

@@ -36,7 +36,7 @@ def refits(task: Task, solution: Solution, factors: Array) -> Array:
             surface = Surface(task.replace(rows=rows(at)))
             with suppress(SolverError):
                 if is_smooth(loss) and task.is_plain:
-                    found[at] = descend(surface, loss, solution.coef, LeastSquares())
+                    found[at] = descend(surface, loss, solution.coef, LeastSquares(), is_near=True)
                 elif (point := Sequence(surface, loss).minimum(solution.coef)) is not None:
                     found[at] = point.coef
         return found

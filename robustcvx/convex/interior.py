@@ -57,7 +57,7 @@ def interior_point(
     path = _Path(problem, side, spread)
     ops, weights, per_unit = path.ops, problem.weights, path.per_unit
     found = Interior(problem.z.copy(), path.slopes, spread.copy(), np.zeros(spread.shape, bool))
-    active = np.arange(len(spread)) if path.r.ndim > 1 else ...  # fits leave a stack when they are over
+    active: Any = np.arange(len(spread)) if path.r.ndim > 1 else ...  # fits leave a stack when they are over
     allowed = ops.of(per_unit * np.maximum(tolerance * spread, noise))
     most, patience = 1e4 * path.gap, 30 if problem.pull is None else 8
     for iteration in range(81):
@@ -92,7 +92,7 @@ class _Path:
         self.side, self.ops = side, per_fit(self.z)
         half = (high - self.low) / 2
         below = high / half / 2 if below is None else below
-        self.tilt = np.array([2 * below, 2 - 2 * below]).reshape(2, *[1] * (r.ndim - 1), -1)
+        self.tilt: Any = np.array([2 * below, 2 - 2 * below]).reshape(2, *[1] * (r.ndim - 1), -1)
         # An extreme quantile lies far from a start near the median, and a band may be too narrow.
         reach = (0.6 if self.pull is None else 2.5) * spread / self.tilt.min()
         self.r = clip(r, -1e100 * spread, 1e100 * spread)

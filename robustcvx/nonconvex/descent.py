@@ -84,8 +84,16 @@ class Surface:
         return float(change) if np.isfinite(change) else np.inf
 
 
-def descend(surface: Surface, loss: Loss, coef: Array, solver: LeastSquares) -> Array:
-    """SciPy's minimum, sharpened by Newton steps. It is accepted only if no step along ours lowers it."""
+def descend(surface: Surface, loss: Loss, coef: Array, solver: LeastSquares, is_near: bool = False) -> Array:
+    """SciPy's minimum, sharpened by Newton steps. It is accepted only if no step along ours lowers it.
+
+    From a start that ``is_near``, the Newton steps are first tried alone.
+    """
+    if is_near:
+        scale = surface.scale(coef)
+        coef, _, size = _sharpen(surface, loss, coef, scale)
+        if size <= 1e-6 * scale.unit + scale.noise:
+            return coef
     for _ in range(6):
         coef = _scipy(surface, loss, coef, solver)
         scale = surface.scale(coef)

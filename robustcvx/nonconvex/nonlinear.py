@@ -12,7 +12,7 @@ from robustcvx.convex.autoscale import block_scale, bracketed_fixed_point, is_so
 from robustcvx.convex.solvers import Solver
 from robustcvx.convex.start import ABOVE_ROUNDING
 from robustcvx.data.order import median_of, quantile
-from robustcvx.data.rows import Block, Sums
+from robustcvx.data.rows import Block, Rows, Sums
 from robustcvx.errors import SolverError
 from robustcvx.nonconvex.descent import Surface, descend
 from robustcvx.nonconvex.scipy_fit import LeastSquares
@@ -24,6 +24,7 @@ from robustcvx.terms.losses import L1, L2, Loss
 from robustcvx.terms.scaled import ScaledLoss, SoftL1, Tukey
 
 _HIDDEN = LeastSquares()
+_FEW = 3000
 
 
 def is_smooth(loss: Loss) -> bool:
@@ -121,7 +122,7 @@ class Nonlinear:
         def refit(scale: float) -> float:
             nonlocal coef
             with suppress(SolverError):  # the scale of a fit that still creeps is good enough
-                coef = descend(self.surface, refit_loss.at(constant * scale), coef, _HIDDEN)
+                coef = descend(self.surface, refit_loss.at(constant * scale), coef, _HIDDEN, is_near=True)
             return measure(coef)
 
         scale = self._settle(refit, measure(coef), loss.is_convex)
@@ -143,14 +144,16 @@ class Nonlinear:
         return block_scale(held, self.surface.residuals(held, coef), self.task.design.size)
 
     def _settle(self, refit: Callable[[float], float], scale: float, is_median: bool) -> float | None:
+        change = np.inf
         for _ in range(100):
             if scale <= self.search.floor:
                 return None
             previous, scale = scale, refit(scale)
-            if is_median and scale > 0.7 * previous:
-                return bracketed_fixed_point(refit, scale)
-            if abs(scale - previous) <= 1e-5 * scale:
+            is_quick, change = abs(scale - previous) < 0.1 * change, abs(scale - previous)
+            if change <= (1e-9 if is_median else 1e-5) * scale:
                 break
+            if is_median and scale > 0.7 * previous and not is_quick:
+                return bracketed_fixed_point(refit, scale)
         return scale
 
     def solve(self, loss: Loss, solver: LeastSquares | Solver | None, by_scale: bool) -> Solution:
@@ -171,6 +174,10 @@ class Nonlinear:
         sequence, direct = Sequence(self.surface, loss), None
         if is_smooth(loss) and task.is_plain and not isinstance(solver, Solver):
             direct = solver or _HIDDEN
+        if not direct and task.rows.count > 4 * _FEW and len(search.swarm.y) < task.rows.count:
+            few = Sequence(Surface(task.replace(rows=Rows(task.rows.sample(_FEW)))), loss)
+            with suppress(SolverError):  # most of the way is cheaper on a sample
+                starts = [coef for coef, _ in self._minima(starts, few, None, by_scale, margin)]
         found = self._minima(starts, sequence, direct, by_scale, margin)
         if direct and loss.is_convex and not isinstance(loss, L2):
             with suppress(SolverError):
@@ -213,7 +220,7 @@ class Nonlinear:
             if (
                 first
                 and is_free_minimum
-                and self.surface.change(loss, first.coef, start) > first.penalty + margin
+                and sequence.surface.change(loss, first.coef, start) > first.penalty + margin
             ):
                 continue
             try:

@@ -193,10 +193,19 @@ class Case:
         return cp.Constant(0), make.get(self.side, list)()
 
     def is_well_posed(self):
+        if self.model == "decay" and self.side == "none" and self.loss in ("l2", "l1", "quantile", "linf"):
+            rates = np.geomspace(1e-3, 100, 31)
+            if np.argmin([self._best_at(rate) for rate in rates]) in (0, len(rates) - 1):
+                return False  # the optimum is a line or a spike, which no finite parameters give
         used = self.weights > 0
         matrix = self.matrix(self.x[used], coef=[8, 1.1, 1])
         stretch = np.linalg.svd(matrix / np.maximum(np.linalg.norm(matrix, axis=0), 1e-300), compute_uv=False)
         return len(stretch) == matrix.shape[1] and stretch[-1] > 1e-6 * stretch[0]
+
+    def _best_at(self, rate):
+        c, shape = cp.Variable(2), np.expm1(-rate * (self.x - self.x.min()))
+        r = cp.multiply(1 / self.sigma, self.y - c[0] * shape / np.ptp(shape) - c[1])
+        return by_hand.minimum(by_hand.loss_expression(self.loss, self.tau, r, self.weights))
 
     def fault(self, fit):
         """What is wrong with the fit, or None."""

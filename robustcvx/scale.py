@@ -83,6 +83,8 @@ def resolution(y: Array) -> Array:
     gaps = ordered[..., 1:] - ordered[..., :-1]
     is_step = gaps > 64 * EPS * np.abs(ordered[..., 1:])
     steps = is_step.sum(axis=-1, keepdims=True)
+    if not (2 * steps <= y.shape[-1]).any():
+        return np.zeros(steps.shape)
     smallest = np.where(is_step, gaps, np.inf).min(axis=-1, keepdims=True, initial=np.inf)
     return np.where((steps > 0) & (2 * steps <= y.shape[-1]), smallest, 0.0)
 

@@ -37,3 +37,8 @@ def test_a_fit_meets_its_optimality_conditions(seed, case):
 def test_a_tiny_or_degenerate_fit_is_right_or_refused(seed):
     verdict, details = outcome(seed, n=(1, 2, 4, 8, 20)[seed % 5])
     assert verdict in ("right", "refused as ill-posed"), details
+
+
+def test_a_norm_bound_that_just_touches_an_exact_fit():
+    verdict, details = outcome(2610)
+    assert verdict == "right", details

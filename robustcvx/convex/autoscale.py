@@ -93,7 +93,7 @@ def fixed_point(
         size = ops.where(is_over, size, ops.largest(delta))
         blend = ops.where(size > 1e-3 * scale, ops.lower(measure.caution * size / scale, 1), 0)
         z = ops.where(is_over | ~(size < 100 * first), z, z + delta)
-    return z, np.reshape(scale, start.unit.shape), np.reshape(done, start.unit.shape)
+    return z, np.atleast_1d(scale), np.atleast_1d(done)
 
 
 class _InMemory:

@@ -97,10 +97,9 @@ class Conic:
     def rebased(self, basis: Array, typical: Array) -> Conic:
         """In working coefficients z, where c = basis · z, and ``typical`` is a z of about the right size."""
         others = len(self.q) - self.size
-        row, column = np.nonzero(basis)
-        rest = np.arange(self.size, len(self.q))
-        entries = np.concatenate([basis[row, column], np.ones(others)])
-        change = sp.csr_array((entries, (np.append(row, rest), np.append(column, rest))), self.P.shape)
+        corner, rest = sp.coo_array(basis), np.arange(self.size, len(self.q))
+        where = np.append(corner.row, rest), np.append(corner.col, rest)
+        change = sp.csr_array((np.append(corner.data, np.ones(others)), where), self.P.shape)
         mixing = self._boosts(np.r_[basis @ typical, np.zeros(others)])
         A = mixing @ self.A @ change
         sizes, units = _propagate(A.tocoo(), self.cones, self.size)

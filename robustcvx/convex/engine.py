@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from robustcvx.arrays import Array
-from robustcvx.convex.fold import Nearer, narrow_bands, presolved, summed_loss
+from robustcvx.convex.fold import Band, Nearer, narrow_bands, presolved, summed_loss
 from robustcvx.convex.formulation import solve_folded
 from robustcvx.convex.minimax import exchange, native_minimax
 from robustcvx.convex.pilot import Pilot, find_pilot, is_tall
 from robustcvx.convex.side import Side
 from robustcvx.convex.solvers import Solver
-from robustcvx.convex.system import Part, slots
-from robustcvx.convex.tall import approach, guarded_pilot
+from robustcvx.convex.system import Part, System, slots
+from robustcvx.convex.tall import approach, dither_for, guarded_pilot
 from robustcvx.errors import SolverError
 from robustcvx.solver_names import DEFAULT, NATIVE
 
@@ -38,6 +39,8 @@ def minimise(
     presolve = solver is None or solver.presolve or solver.name == NATIVE
     if all(part.loss.slopes is not None for part in parts) and any(map(is_tall, parts)):
         pilot, bands = approach(parts, side, z)
+        if not bands:  # too many rows lie on the curve to keep them all
+            pilot, bands = _through_ties(parts, side, pilot)
 
         def solve_kept(kept: list[Part], centre: Array) -> Array | Nearer | None:
             inner = guarded_pilot(kept, side, centre)
@@ -46,12 +49,28 @@ def minimise(
             return _finish(kept, side, solver if presolve else None, inner, False).z
 
         z, losses = presolved(parts, bands, solve_kept)
+        if side is None and len(parts) == 1:
+            parts[0].system.latest = parts[0].loss.level, z
         return (
             Optimum(z, losses, pilot.unit)
             if presolve
             else _finish(parts, side, solver, pilot._replace(z=z, slopes=None))
         )
     return _finish(parts, side, solver, find_pilot(parts, side, z, solver is None or solver.name == NATIVE))
+
+
+def _through_ties(parts: Sequence[Part], side: Side | None, pilot: Pilot) -> tuple[Pilot, list[Band]]:
+    """Bands about the optimum for slightly dithered y. Its signs are valid slopes for rows on the curve."""
+    frames = [
+        replace(part.system.frame, dither=dither_for(part, pilot.z[slot], pilot))
+        for part, slot in slots(parts)
+    ]
+    moved = [part.on(System(part.system.rows, frame)) for part, frame in zip(parts, frames, strict=True)]
+    z = minimise(moved, side, None, pilot.z).z
+    return pilot._replace(z=z), [
+        Band(part.loss, z[slot], pilot.unit, pilot.noise, 50 * part.system.size, dithered=frame)
+        for (part, slot), frame in zip(slots(parts), frames, strict=True)
+    ]
 
 
 def _finish(

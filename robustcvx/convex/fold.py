@@ -18,7 +18,7 @@ import scipy.linalg
 from robustcvx.arrays import Array, clip, total, weighted
 from robustcvx.convex.newton import curvatures
 from robustcvx.convex.pilot import Pilot, is_tall, sample_size
-from robustcvx.convex.system import Part, View, slots
+from robustcvx.convex.system import Frame, Part, View, slots
 from robustcvx.data.rows import Sums, join, scatter, spread_indices
 from robustcvx.errors import SolverError
 from robustcvx.running import tick
@@ -46,6 +46,8 @@ class Band:
     #: A row's width is the length of its products with these: how far the fit may yet move there.
     directions: Array | None = None
     least_width: float = 0.0
+    #: Where very many rows lie on the curve, this frame's dither picks the side that each is folded on.
+    dithered: Frame | None = None
     open_side: int = 0  #: if ±1, every row with a residual of this sign stays
     tried: tuple[Array, ...] = ()
     #: A folded row becomes a guard with this chance over its distance; see `robustcvx.convex.tall`.
@@ -62,6 +64,11 @@ class Band:
             if self.directions is None
             else np.maximum(view.matrix.lengths(self.directions), self.least_width)
         )
+
+    def residuals(self, view: View, fitted: Array | None = None) -> Array:
+        """What decides the piece that each row is folded on."""
+        y = view.y if self.dithered is None else self.dithered.y(view.block)
+        return y - (view.matrix.dot(self.z) if fitted is None else fitted)
 
     def scores(self, view: View, r: Array) -> Array:
         """What `limit` applies to."""
@@ -80,9 +87,13 @@ class Band:
             return self.loss.slope(r) if self.slopes is None else self.slopes, None
         return self.loss.slope(r), np.maximum(curvatures(self.loss, r, 0 if self.loss.is_convex else 1), 0)
 
-    def wrong(self, r: Array, moved: Array) -> Array:
-        """The rows that leave their folded model when the fitted values move so."""
-        (slope, curvature), new = self.model(r), r - moved
+    def wrong_at(self, view: View, r: Array, z: Array) -> Array:
+        moved = view.matrix.dot(z - self.z)
+        return self.wrong(r, moved, view.residuals(self.z) - moved)
+
+    def wrong(self, r: Array, moved: Array, new: Array) -> Array:
+        """The rows that leave their folded model when the fitted values move, to give ``new`` residuals."""
+        slope, curvature = self.model(r)
         mismatch = self.loss.slope(new) - (slope if curvature is None else slope - curvature * moved)
         allowed = (
             (1e-7 if self.loss.is_convex else 1e-5 * self.leniency) * self.loss.cost(self.unit) / self.unit
@@ -104,7 +115,7 @@ def sized(part: Part, band: Band) -> Band:
     view = (part.system if is_whole else part.system.sample(sample_size(part))).whole
     if band.directions is not None:
         band = replace(band, least_width=0.8 * float(np.median(view.matrix.lengths(band.directions))))
-    scores = band.scores(view, view.residuals(band.z))
+    scores = band.scores(view, band.residuals(view))
     if band.slopes is not None:
         return replace(band, chosen=_spanning(view, band, scores))
     wanted, order = band.count * len(scores) / rows.count, np.argsort(scores)
@@ -140,13 +151,13 @@ def fold(part: Part, band: Band) -> Part:
     """The part with only the band's rows, and the others summed into its pull and Hessian."""
 
     def each(view: View) -> Sums:
-        r = view.residuals(band.z)
+        r = band.residuals(view)
         scores = band.scores(view, r)
         stays = scores <= band.limit
         if band.chosen is not None:
             stays[band.chosen] = True
         for other in band.tried:
-            stays[band.wrong(r, view.matrix.dot(other - band.z))] = True
+            stays[band.wrong_at(view, r, other)] = True
         slope, curvature = band.model(r)
         folded = weighted(~stays, view.weights)
         hessian = 0.0 if curvature is None else view.matrix.gram(curvature * folded)
@@ -178,11 +189,11 @@ def check(part: Part, folded: Part, band: Band, z: Array) -> tuple[int, float]:
 
     def each(view: View, own: Band = band) -> Sums:
         fitted, moved = view.matrix.dot(steps)
-        r = view.y - fitted
-        wrong = own.wrong(r, moved)
+        r, new = own.residuals(view, fitted), view.y - fitted - moved
+        wrong = own.wrong(r, moved, new)
         if own.slopes is not None:  # these rows can be told apart by position, so none of the kept is counted
             wrong = np.setdiff1d(wrong, _kept_positions(view, own, r), assume_unique=True)
-        return len(wrong), total(own.loss.value(r - moved), view.weights).item()
+        return len(wrong), total(own.loss.value(new), view.weights).item()
 
     wrong, loss = part.system.sum(each)
     if band.slopes is None and folded.system.rows.count:
@@ -192,7 +203,7 @@ def check(part: Part, folded: Part, band: Band, z: Array) -> tuple[int, float]:
 
 def _kept_positions(view: View, band: Band, r: Array) -> Array:
     assert band.chosen is not None
-    moved = [band.wrong(r, view.matrix.dot(other - band.z)) for other in band.tried]
+    moved = [band.wrong_at(view, r, other) for other in band.tried]
     return np.unique(np.concatenate([band.chosen, *moved]))
 
 

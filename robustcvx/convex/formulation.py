@@ -92,8 +92,8 @@ def solve_folded(
     record("solver_rows", sum(part.system.rows.count for part in parts))
     z, everything, first_unit = centre, False, unit
     allowed = 1e-7 * unit + 1e-10 * np.abs(z).max()
-    # Many nearly parallel planes stall ADMM on a linear program. A pull towards z, which vanishes at the
-    # optimum, makes the problem strongly convex.
+    # Nearly parallel planes stall ADMM, and a flat objective can fail any solver. A pull towards z, which
+    # vanishes at the optimum, makes the problem strongly convex.
     anchor = 100.0 * (is_optimal and side is not None and side.planes.has_series and solver.needs_anchor)
     for attempt in range(100):
         if attempt == 5 and side is not None:  # cutting planes close in on a clash only slowly
@@ -118,7 +118,8 @@ def solve_folded(
                 return None
             if side is not None:
                 side.planes.working |= side.planes.slack(z) < 1e6 * unit
-            everything = True
+                unit = max(unit, 1e-3 * side.cone_size(z))
+            everything, anchor = True, max(anchor, 1.0 * is_optimal)
             continue
         step = np.ravel(solution.primal_vars[folded.step.id])[: len(z)]
         if side is not None and not folded.read(solution):
@@ -177,9 +178,13 @@ def _within_constraints(side: Side, z: Array, unit: float) -> Array | None:
     planes.cut(z, side.scale)
     is_stuck = planes.working.sum() == sent  # with nothing new to tell it, the solver would answer the same
     nearest, unit = planes.nearest(landed, side.scale), max(unit, side.scale)
-    allowed = (1e-4 if is_stuck else 1e-6) * unit + 1e-14 * np.abs(z).max()
-    if nearest is not None and np.abs(nearest - z).max() <= allowed:
-        return nearest
+    if nearest is not None:
+        # A move costs the objective little if it leaves alone the planes that hold z.
+        held = np.abs(side.multipliers)
+        is_cheap = held @ np.abs(planes.rows[: len(held), :-1] @ (nearest - z)) <= 1e-8 * unit * held.sum()
+        allowed = 1e-4 if is_stuck else 2e-6 if is_cheap else 1e-7
+        if np.abs(nearest - z).max() <= allowed * unit + 1e-14 * np.abs(z).max():
+            return nearest
     if (is_stuck or nearest is None) and planes.shortfall(landed).max() <= (
         1e-7 if is_stuck else 1e-9
     ) * unit:

@@ -16,7 +16,7 @@ from robustcvx.convex.formulation import Rows, check_ability, textbook
 from robustcvx.convex.pilot import Pilot, sampled
 from robustcvx.convex.side import Side
 from robustcvx.convex.solvers import Solver
-from robustcvx.convex.start import Start, rough_fit
+from robustcvx.convex.start import Start, rough_start
 from robustcvx.convex.statement import Statement, items
 from robustcvx.convex.system import Part, System
 from robustcvx.convex.whitening import stiffened, undetermined, whiten
@@ -71,7 +71,7 @@ class Problem:
         self.parts = [Part(system, loss) for system, loss in zip(systems, losses, strict=True)]
         self._rough: list[Start] = []
         if statement is not None and not statement.is_empty:
-            self._rough = [rough_fit(part.system.whole) for part in sampled(self.parts)]
+            self._rough = [rough_start(part.system) for part in sampled(self.parts)]
             typical = [start.z for start in self._rough]
             if len(statement.squares):
                 typical = [self._stiffen(at, statement.squares) for at in range(len(systems))]

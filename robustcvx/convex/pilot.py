@@ -12,7 +12,7 @@ from robustcvx.arrays import Array, largest
 from robustcvx.convex.interior import Kinked, interior_point
 from robustcvx.convex.newton import newton
 from robustcvx.convex.side import Side
-from robustcvx.convex.start import Start, held_start, joint_measure, rough_fit
+from robustcvx.convex.start import Start, held_start, joint_measure, rough_start
 from robustcvx.convex.system import Part, slots
 from robustcvx.models.matrix import Diagonal
 from robustcvx.terms.losses import L1, L2
@@ -52,8 +52,8 @@ def first_fit(parts: Sequence[Part], side: Side | None, z: Array | None) -> Star
     """A start on rows in memory: z if given, else a rough fit; then moved within the constraints."""
     if z is None:
         if len(parts) == 1 and side is None:
-            return rough_fit(parts[0].system.whole)
-        z = np.concatenate([rough_fit(part.system.whole).z for part in parts])
+            return rough_start(parts[0].system)
+        z = np.concatenate([rough_start(part.system).z for part in parts])
     return joint_measure(parts, z)[0] if side is None else held_start(parts, side, z)
 
 

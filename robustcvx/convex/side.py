@@ -110,11 +110,10 @@ class Side:
         broken = np.r_[
             -slack[conic.is_inequality], np.abs(slack[: conic.cones.zero]), shortfall[planes.working]
         ]
-        curved = np.abs(slack[conic.cones.zero + conic.cones.nonneg :])
         q = conic.P @ v + conic.q
         q[: self.size] -= pull
         free = np.abs(q).max() / hessian.diagonal().max()
-        unit = max(unit, broken.max(initial=0), 1e-3 * curved.max(initial=0), min(1e-2 * free, 1e6 * unit))
+        unit = max(unit, broken.max(initial=0), 1e-3 * self.cone_size(z), min(1e-2 * free, 1e6 * unit))
         equal, zero = np.flatnonzero(planes.is_equality), conic.cones.zero
         unequal = np.flatnonzero(planes.working & ~planes.is_equality)
         kept, failures = ~conic.is_inequality | (slack < _IDLE * unit), 0
@@ -142,6 +141,12 @@ class Side:
         self.multipliers[unequal] = duals[len(equal) + zero :][: len(unequal)]
         self.others = self.others + step[self.size :]
         return step[: self.size]
+
+    def cone_size(self, z: Array) -> float:
+        """How large the curved cones are at z. Steps far smaller than that are lost on a solver."""
+        conic = self.conic
+        slack = conic.b - conic.A @ np.concatenate([z, self.others])
+        return float(np.abs(slack[conic.cones.zero + conic.cones.nonneg :]).max(initial=0))
 
     def assemble(self, z: Array, equal: Array, unequal: Array, kept: Array) -> tuple[Any, Array, Cones]:
         """Some planes and ``kept`` rows of the cone program, in steps from z. A is reused while they stay."""

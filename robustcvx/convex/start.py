@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from robustcvx.arrays import EPS, Array, clip, largest, weighted
 from robustcvx.convex.side import Side, stepper
 from robustcvx.convex.steps import free_step
-from robustcvx.convex.system import Part, View, slots
+from robustcvx.convex.system import Part, System, View, slots
 from robustcvx.data.order import quantile
 from robustcvx.errors import SolverError
 from robustcvx.models.matrix import diagonal
@@ -42,6 +43,16 @@ def measure(view: View, z: Array) -> tuple[Start, Array]:
         size = spread(view.y[..., :: view.y.shape[-1] // 2000 + 1])
         unit, noise = np.maximum(unit, _OF_SPREAD * size), np.maximum(noise, EPS * size)
     return Start(z, np.maximum(unit, ABOVE_ROUNDING * noise), noise), r
+
+
+_rough_fits: WeakKeyDictionary[System, Start] = WeakKeyDictionary()
+
+
+def rough_start(system: System) -> Start:
+    """`rough_fit`, worked out once for fits that share their rows."""
+    if system not in _rough_fits:
+        _rough_fits[system] = rough_fit(system.whole)
+    return _rough_fits[system]
 
 
 def rough_fit(view: View) -> Start:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robustcvx.arrays import Array, total
-from robustcvx.data.rows import Block, Rows, Sums, join, merge, scatter
+from robustcvx.data.rows import Block, Rows, Sums, jitter, join, merge, scatter
 from robustcvx.data.threads import parallel_map
 from robustcvx.models.matrix import Dense, Matrix, Rebuilt, RowScaled, slices
 from robustcvx.running import tick
@@ -53,6 +53,7 @@ class Frame:
     is_uneven: bool = False
     #: The root mean square of each column of X, where the basis leaves them uneven.
     lengths: Any = 1.0
+    dither: float = 0.0  #: y is moved by up to half of this, to break ties
 
     @functools.cached_property
     def _factors(self) -> Array | None:
@@ -65,9 +66,12 @@ class Frame:
             matrix = matrix.mixed(self.basis)
         elif (self._factors != 1).any():
             matrix = matrix.times(self._factors)
-        if block.sigma is None:
-            return View(matrix, block.y, block.weights, block)
-        return View(RowScaled(matrix, 1 / block.sigma), block.y / block.sigma, block.weights, block)
+        matrix = matrix if block.sigma is None else RowScaled(matrix, 1 / block.sigma)
+        return View(matrix, self.y(block), block.weights, block)
+
+    def y(self, block: Block) -> Array:
+        y = block.y + self.dither * jitter(block.x) if self.dither else block.y
+        return y if block.sigma is None else y / block.sigma
 
 
 class System:
@@ -75,6 +79,8 @@ class System:
         self.rows, self.frame, self.size = rows, frame, len(frame.basis)
         self._views = views
         self._samples: dict[int, System] = {}
+        #: The level and z of the latest free quantile fit, from which a batch's next one may start.
+        self.latest: tuple[float, Array] | None = None
 
     def on(self, block: Block) -> System:
         """The same model and basis on other rows."""
@@ -117,7 +123,7 @@ class System:
         if len(held.y) * self.size <= _HELD_ENTRIES:
             return frame.view(held)
         matrix = Rebuilt(lambda at: frame.view(held.take(at)).matrix, (len(held.y), self.size), frame.block)
-        return View(matrix, held.y if held.sigma is None else held.y / held.sigma, held.weights, held)
+        return View(matrix, frame.y(held), held.weights, held)
 
     def sample(self, size: int) -> System:
         """About ``size`` rows that are weighted to stand for all, with more of those of high leverage."""

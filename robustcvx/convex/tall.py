@@ -31,9 +31,16 @@ _BASIN = 1.0  #: the largest error, next to the share of rows in the tail, that 
 
 
 def approach(parts: Sequence[Part], side: Side | None, z: Array | None) -> tuple[Pilot, list[Band]]:
-    if len(parts) == 1 and _tail(parts[0]) <= min(0.03, 1e5 / parts[0].system.rows.count):
-        return _from_inside(parts[0], side, z)
-    pilot, grams, roots, bands, errors = _sample_fit(parts, side, z)
+    """A pilot and the bands about it; no bands if it passes through a large share of the rows."""
+    is_extreme = len(parts) == 1 and _tail(parts[0]) <= min(0.03, 1e5 / parts[0].system.rows.count)
+    if is_extreme:
+        pilot, bands = _from_inside(parts[0], side, z)
+    else:
+        pilot, grams, roots, bands, errors = _sample_fit(parts, side, z)
+    if (tied := _tied_fit(sampled(parts), side, pilot)) is not None:
+        return tied, []
+    if is_extreme:
+        return pilot, bands
     before, worst = (pilot, bands, errors), np.inf
     for _ in range(6):
         if all(_kept(part, error) < _affordable(part) for part, error in zip(parts, errors, strict=True)):
@@ -76,13 +83,18 @@ def _sample_fit(
     """The fit of a sample; and for each part XᵀWX, its factor, a band and the error."""
     few = sampled(parts)
     enough = min(0.1 * part.system.size / part.system.rows.count for part in few)
-    pilot = kinked_pilot(few, side, first_fit(few, side, z), min(enough, 1e-2))
+    level, near = parts[0].system.latest or (np.inf, z)
+    if side is None and len(parts) == 1 and abs(level - parts[0].loss.level) < 0.2 * _tail(parts[0]):
+        start = first_fit(few, None, near)
+        pilot = Pilot(start.z, start.unit.item(), start.noise.item(), False)
+    else:
+        pilot = kinked_pilot(few, side, first_fit(few, side, z), min(enough, 1e-2))
     grams = [small.system.whole.gram() for small in few]
     roots = [np.linalg.cholesky(gram + 1e-9 * gram.trace() * np.eye(len(gram))) for gram in grams]
     errors, bands = [], []
     for (part, slot), small, root in zip(slots(parts), few, roots, strict=True):
-        level, size = part.loss.level, part.system.size
-        errors.append(2 * np.sqrt(level * (1 - level) * size / small.system.rows.count))
+        tail, size = _tail(part), part.system.size
+        errors.append(2 * np.sqrt(tail * (1 - tail) * size / small.system.rows.count))
         directions = sketch(size) @ np.linalg.inv(root)
         bands.append(Band(part.loss, pilot.z[slot], pilot.unit, pilot.noise, 0, directions=directions))
     return pilot, grams, roots, bands, errors
@@ -95,6 +107,29 @@ def _from_inside(part: Part, side: Side | None, z: Array | None) -> tuple[Pilot,
     pilot, _, _, (band,), _ = _sample_fit([milder], side, z)
     count = 1.3 * tail * part.system.rows.count + 5 * part.system.size
     return pilot, [replace(band, loss=part.loss, count=count, open_side=sign)]
+
+
+def _tied_fit(few: Sequence[Part], side: Side | None, pilot: Pilot) -> Pilot | None:
+    """The samples' exact optimum, if it passes through many rows."""
+
+    def is_tied(z: Array, reach: float) -> bool:
+        sizes = [np.abs(part.system.whole.residuals(z[slot])) for part, slot in slots(few)]
+        return any(np.count_nonzero(r <= reach) > 0.1 * len(r) + 2 * len(z) for r in sizes)
+
+    if few[0].system.frame.dither or not is_tied(pilot.z, 0.03 * pilot.unit):
+        return None
+    exact = kinked_pilot(few, side, joint_measure(few, pilot.z)[0])
+    return exact if exact.converged and is_tied(exact.z, 1e-7 * exact.unit + exact.noise) else None
+
+
+def dither_for(part: Part, z: Array, pilot: Pilot) -> float:
+    """Far above rounding, and far below the residuals of the rows that are off the curve."""
+    (few,) = sampled([part])
+    block = few.system.whole.block
+    r = np.abs(few.system.whole.residuals(z))
+    off = r[r > 1e-7 * pilot.unit + pilot.noise]
+    size = max(1e-5 * float(np.quantile(off, 0.25)) if len(off) else pilot.unit, 1e8 * pilot.noise)
+    return size if block.sigma is None else size * float(np.median(block.sigma))
 
 
 def _tail(part: Part) -> float:

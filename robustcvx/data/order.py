@@ -16,7 +16,8 @@ def quantile(values: Array, weights: Array | None, share: float = 0.5) -> Array:
     count = values.shape[-1]
     if weights is None:
         high = min(int(share * count + 1e-9), count - 1)
-        ordered = np.partition(values, high, axis=-1)
+        ordered = values.copy()
+        ordered.partition(high)
         above = ordered[..., high : high + 1]
         if high == 0 or abs(share * count - high) > 1e-9:
             return above

@@ -75,16 +75,22 @@ def spread_indices(count: int, size: int) -> Array:
 
 def scatter(count: int) -> Array:
     """The first ``count`` of a fixed sequence of uniform-looking numbers in [0, 1)."""
-    return _SCATTERED[:count] if count <= BLOCK else _hashed(count)
+    return _SCATTERED[:count] if count <= BLOCK else _hashed(np.arange(1, count + 1, dtype=np.uint64))
 
 
-def _hashed(count: int) -> Array:
-    bits = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+def jitter(x: Array) -> Array:
+    """A uniform-looking number in [-1/2, 1/2) that depends only on each row's x."""
+    bits = np.ascontiguousarray(x).view(np.uint64)
+    return _hashed(bits if x.ndim == 1 else bits @ np.arange(1, 2 * x.shape[1], 2, dtype=np.uint64)) - 0.5
+
+
+def _hashed(numbers: Array) -> Array:
+    bits = numbers * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
     return frozen((bits >> np.uint64(11)) * 2.0**-53)
 
 
-_SCATTERED = _hashed(BLOCK)
+_SCATTERED = _hashed(np.arange(1, BLOCK + 1, dtype=np.uint64))
 
 
 class Rows:

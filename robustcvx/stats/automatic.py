@@ -17,6 +17,7 @@ from robustcvx.scale import median_scale
 from robustcvx.spec import ProblemSpec, has_auto, with_strength
 from robustcvx.stats.selection import Folds, first_best
 from robustcvx.task import Solution, Task
+from robustcvx.terms.constraints import Bounded, Shape
 from robustcvx.terms.curve import Affine
 from robustcvx.terms.scaled import Tukey
 
@@ -81,11 +82,13 @@ class _Trials:
             tick()
             self.error = error if isinstance(error, InfeasibleError) else self.error or error
 
-    def best(self, simplest_first: Callable[[Any], Any]) -> Any:
+    def best(self, simplest_first: Callable[[Any], Any], slack: float = 0.0) -> Any:
+        """The simplest value whose score is within a share ``slack`` of the lowest."""
         if not self.found:
             raise self.error or SpecError("There are too few rows to choose a degree or a strength.")
         values = sorted(self.found, key=simplest_first)
-        return values[first_best(self.folds.scores([self.found[value] for value in values], self.loss)[0])]
+        scores = self.folds.scores([self.found[value] for value in values], self.loss)[0]
+        return values[first_best(np.maximum(scores, scores.min() + slack * abs(scores.min())))]
 
 
 def _best_degree(spec: ProblemSpec, at: int) -> ProblemSpec:
@@ -97,13 +100,15 @@ def _best_degree(spec: ProblemSpec, at: int) -> ProblemSpec:
 
     trials, degrees = _Trials(folds, spec, fit), [degree for degree in _DEGREES if degree <= highest]
     order = np.argsort(spec.design.terms[at].x(folds.block.x), kind="stable")
+    is_shaped = any(isinstance(each, Shape) and not isinstance(each, Bounded) for each in spec.constraints)
     with progress(len(degrees), "degrees") as bar:
         for place, degree in enumerate(degrees):
             trials.add(degree)
             bar.update()
-            if trials.found and place >= degrees.index(best := trials.best(int)) + 5:
+            if trials.found and place >= degrees.index(best := trials.best(int, 0.02 * is_shaped)) + 5:
                 signs = np.sign(trials.found[best] - np.median(trials.found[best]))[order]
-                if signs[1:] @ signs[:-1] < 2.5 * np.sqrt(len(signs)):  # no pattern is left for more to find
+                # No pattern is left for more to find, or a shape forbids following it.
+                if is_shaped or signs[1:] @ signs[:-1] < 2.5 * np.sqrt(len(signs)):
                     break
     best = trials.best(int)
     for degree in range(max(best - 1, 0), min(best + 1, highest) + 1):

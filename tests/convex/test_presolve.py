@@ -1,5 +1,7 @@
 """Folding rows away never changes the optimum: awkward data, against duality and gradients."""
 
+import tracemalloc
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -121,3 +123,18 @@ def test_stats_tell_how_little_reached_the_solver():
     assert stats["iterations"] > 0
     with pytest.raises(TypeError):
         stats["time"] = 0
+
+
+@pytest.mark.parametrize("tau", [0.02, 0.5])
+def test_rows_tied_on_the_curve_do_not_all_reach_the_pilot(tau):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 200_000)
+    y = np.where(rng.random(len(x)) < 0.75, 0, rng.exponential(2, len(x)))
+    spec = rc.ProblemSpec(x, y, model="legendre:10", loss=rc.Quantile(tau))
+    rc.solve(spec.replace(x=x[:100], y=y[:100]))  # imports what a fit needs
+    tracemalloc.start()
+    found = rc.solve(spec)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    close(found.objective, tau * y.sum(), 1e-8)
+    assert peak < 200 * len(x)

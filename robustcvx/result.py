@@ -19,11 +19,13 @@ from robustcvx.errors import SpecError, brief, real_number, unknown, users_code,
 from robustcvx.inversion import invert
 from robustcvx.running import running
 from robustcvx.spec import ProblemSpec
+from robustcvx.stats.diagnosis import fitting_kind
 from robustcvx.stats.outliers import flagger
 from robustcvx.stats.residuals import Residuals, scaled_residuals
 from robustcvx.stats.uncertainty import Uncertainty, uncertainty
 from robustcvx.task import Solution, Task
 from robustcvx.terms.curve import MAX_DERIVATIVE, term_points
+from robustcvx.terms.losses import L2
 from robustcvx.terms.scaled import ScaledLoss
 
 FDR = 0.01
@@ -239,6 +241,12 @@ class Fit:
     @_lazy
     def _uncertainty(self) -> Uncertainty:
         return uncertainty(self._residuals, self._spec.covariance)
+
+    @_lazy
+    def _called_for(self) -> str:
+        """The covariance that the residuals call for, where least squares keeps its classical one."""
+        is_classical = isinstance(self._spec.loss, L2) and self.scale > 0
+        return fitting_kind(self._residuals) if is_classical else self.covariance
 
     @property
     def covariance(self) -> str:

@@ -85,6 +85,12 @@ def describe(fit: Any) -> Text:
     for (name, value), stderr, ends in zip(fit.params.items(), errors, limits, strict=True):
         table.append([name, _number(value, stderr), f"{stderr:.4g}", *(_number(end, stderr) for end in ends)])
     lines += [f"{'Covariance':<11}{fit.covariance}", "", *_aligned(table)]
+    if fit.covariance == "iid" and not spec.covariance and (kind := fit._called_for) != "iid":
+        seen = "correlated" if kind == "hac" else "of uneven size"
+        lines += [
+            "",
+            f"These errors ignore that the residuals are {seen}. Try the covariance {kind}.",
+        ]
     if names := [printable(name) for name in fit.unidentified]:
         several = f"{', '.join(names[:-1])} and {names[-1]} cannot be told apart"
         lines += ["", f"{several if len(names) > 1 else f'{names[0]} has no effect'} on these data."]

@@ -90,7 +90,11 @@ class Legendre(Model):
     def explain_rank(self, distinct: int, free: Array) -> str:
         if distinct <= int(self.degree):
             return f"x has {distinct} distinct values, so the highest degree possible is {distinct - 1}"
-        return "x is too bunched for this degree: lower it, transform x, or use a BSpline"
+        low, high = self.domain or (-1.0, 1.0)
+        return (
+            f"x is too bunched for this degree on the domain ({low:g}, {high:g}), which also covers every x "
+            "that a constraint names: lower the degree, transform x, or use a BSpline"
+        )
 
 
 @dataclass(frozen=True, repr=False)

@@ -159,5 +159,6 @@ def test_a_worker_that_dies_during_a_fit_changes_nothing(client, tmp_path):
         spec = rc.ProblemSpec(chunked(X), y, model="legendre:4", loss="l1")
         fuse.touch()
         found = rc.solve(spec)
+    client.wait_for_workers(2)  # a cluster that is closed while it restarts a worker can hang
     assert not fuse.exists()
     assert_same_optimum(found, in_memory("l1"))

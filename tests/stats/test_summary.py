@@ -63,3 +63,9 @@ def test_a_table_leaves_a_gap_where_a_model_lacks_a_parameter():
 def test_a_table_of_anything_but_fits_is_refused(given):
     with pytest.raises(rc.SpecError, match="list of fits"):
         rc.table(given)
+
+
+def test_least_squares_says_when_its_classical_errors_do_not_fit():
+    x, noise = np.linspace(0, 1, 300), np.random.default_rng(0).normal(size=300)
+    assert "covariance hac" in fit(x, x + np.cumsum(noise), loss="l2").summary()
+    assert "covariance hac" not in fit(x, x + noise, loss="l2").summary()

@@ -39,6 +39,16 @@ def test_a_tiny_or_degenerate_fit_is_right_or_refused(seed):
     assert verdict in ("right", "refused as ill-posed"), details
 
 
-def test_a_norm_bound_that_just_touches_an_exact_fit():
-    verdict, details = outcome(2610)
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(2610, id="a norm bound just touches an exact fit"),
+        pytest.param(3802, id="a nonlinear fit ends on a norm bound"),
+        pytest.param(3931, id="the fit is zero at all rows but one"),
+        pytest.param(4393, id="a spline has a span with next to no data"),
+        pytest.param(4569, id="a small coefficient of an ill-conditioned fit is not zero"),
+    ],
+)
+def test_corners_of_the_long_run(seed):
+    verdict, details = outcome(seed)
     assert verdict == "right", details

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from robustcvx.arrays import Array
-from robustcvx.convex.fold import Band, Nearer, narrow_bands, presolved, summed_loss
-from robustcvx.convex.formulation import solve_folded
+from robustcvx.convex.band import Band, narrow_bands
+from robustcvx.convex.final import solve_folded
+from robustcvx.convex.fold import Nearer, presolved, summed_loss
+from robustcvx.convex.guards import guarded_pilot
 from robustcvx.convex.minimax import exchange, native_minimax
 from robustcvx.convex.pilot import Pilot, find_pilot, is_tall
 from robustcvx.convex.side import Side
 from robustcvx.convex.solvers import Solver
-from robustcvx.convex.system import Part, System, slots
-from robustcvx.convex.tall import approach, dither_for, guarded_pilot
+from robustcvx.convex.system import Part, slots
+from robustcvx.convex.tall import approach
+from robustcvx.convex.ties import dithered
 from robustcvx.errors import SolverError
 from robustcvx.solver_names import DEFAULT, NATIVE
 
@@ -60,16 +62,12 @@ def minimise(
 
 
 def _through_ties(parts: Sequence[Part], side: Side | None, pilot: Pilot) -> tuple[Pilot, list[Band]]:
-    """Bands about the optimum for slightly dithered y. Its signs are valid slopes for rows on the curve."""
-    frames = [
-        replace(part.system.frame, dither=dither_for(part, pilot.z[slot], pilot))
-        for part, slot in slots(parts)
-    ]
-    moved = [part.on(System(part.system.rows, frame)) for part, frame in zip(parts, frames, strict=True)]
+    """Bands about the optimum for a dithered y; see `robustcvx.convex.ties`."""
+    moved = [dithered(part, pilot.z[slot], pilot) for part, slot in slots(parts)]
     z = minimise(moved, side, None, pilot.z).z
     return pilot._replace(z=z), [
-        Band(part.loss, z[slot], pilot.unit, pilot.noise, 50 * part.system.size, dithered=frame)
-        for (part, slot), frame in zip(slots(parts), frames, strict=True)
+        Band(part.loss, z[slot], pilot.unit, pilot.noise, 50 * part.system.size, dithered=part.system.frame)
+        for part, slot in slots(moved)
     ]
 
 

@@ -134,7 +134,9 @@ class Problem:
         coef, side = self.basis @ optimum.z, self.side
         if side is not None and side.statement.has_functions and not side.planes.has_series:
             # What a lasso or a sign constraint holds at zero is zero, not the solver's last digits.
-            coef[np.abs(coef) < 1e-8 * optimum.unit * np.linalg.norm(self.basis, axis=1)] = 0
+            lengths = np.linalg.norm(self.basis, axis=1)
+            effects = np.linalg.norm(np.linalg.pinv(self.basis / lengths[:, None]), axis=0) / lengths
+            coef[np.abs(coef) < optimum.unit * np.minimum(1e-8 * lengths, 1e-7 / effects)] = 0
         return coef
 
     def solutions(self, optimum: Optimum, solver: str) -> list[Solution]:

@@ -95,9 +95,13 @@ class Statement:
         return self._compiled is not None
 
     @property
+    def has_own_penalty(self) -> bool:
+        return not all(isinstance(item.stated, Penalty) for item in self._others)
+
+    @property
     def is_one_lasso(self) -> bool:
         is_alone = len(self._others) == 1 and not self.constraints and self.limits is None
-        return is_alone and isinstance(self._others[0].stated, Penalty)
+        return is_alone and not self.has_own_penalty
 
     def determining_rows(self) -> Array:
         """Linear functions of the coefficients that the penalties and equalities hold in place."""
@@ -145,7 +149,7 @@ class Statement:
         value = float(np.square(self.squares @ np.r_[coef, 1]).sum())
         if self._compiled is None or not self._others:
             return value
-        if all(isinstance(item.stated, Penalty) for item in self._others):
+        if not self.has_own_penalty:
             sizes = [np.abs(item.stated.rows(*item.curves) @ np.r_[coef, 1]).sum() for item in self._others]
             return value + float(np.dot([item.stated.strength for item in self._others], sizes))
         return value + float(

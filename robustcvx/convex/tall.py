@@ -3,10 +3,7 @@
 Errors are tracked as the share of rows that lie within the fit's standard error. A fit to m rows has
 the share 2√(τ(1−τ)p/m). A Newton step on all n rows, with the exact gradient and a kernel estimate
 of the Hessian, leaves two errors: from the rows that change sides, and from that Hessian.
-
-Those estimates fail where the density of the residuals changes fast. So a few of the folded rows, sampled
-and scaled by their distance, join the band as guards. They cost nothing while they stay on their side. If
-the optimum lies beyond the band, they stand for the rows that it crosses, and lead most of the way there.
+Where the density of the residuals changes fast, those estimates fail, and the band's `guards` make up for it.
 """
 
 from __future__ import annotations
@@ -17,17 +14,16 @@ from dataclasses import replace
 import numpy as np
 
 from robustcvx.arrays import Array, weighted
-from robustcvx.convex.fold import Band, Nearer, sized
+from robustcvx.convex.band import Band, sized
 from robustcvx.convex.pilot import Pilot, first_fit, is_tall, kinked_pilot, sample_size, sampled
 from robustcvx.convex.side import Side, stepper
-from robustcvx.convex.start import joint_measure
 from robustcvx.convex.system import Part, View, sketch, slots
-from robustcvx.data.rows import Sums, join
+from robustcvx.convex.ties import tied_fit
+from robustcvx.data.rows import Sums
 from robustcvx.models.matrix import diagonal
 from robustcvx.terms.losses import Quantile
 
 _STANDARD_ERRORS = 4.5  #: the half-width of the band that is kept
-_BASIN = 1.0  #: the largest error, next to the share of rows in the tail, that a Newton step can mend
 
 
 def approach(parts: Sequence[Part], side: Side | None, z: Array | None) -> tuple[Pilot, list[Band]]:
@@ -37,7 +33,7 @@ def approach(parts: Sequence[Part], side: Side | None, z: Array | None) -> tuple
         pilot, bands = _from_inside(parts[0], side, z)
     else:
         pilot, grams, roots, bands, errors = _sample_fit(parts, side, z)
-    if (tied := _tied_fit(sampled(parts), side, pilot)) is not None:
+    if (tied := tied_fit(sampled(parts), side, pilot)) is not None:
         return tied, []
     if is_extreme:
         return pilot, bands
@@ -62,8 +58,8 @@ def approach(parts: Sequence[Part], side: Side | None, z: Array | None) -> tuple
             pilot, bands, errors = before
             break
         before, worst = (pilot, bands, errors), max(errors)
-        if any(error > _BASIN * _tail(part) for part, error in zip(parts, errors, strict=True)):
-            break
+        if any(error > _tail(part) for part, error in zip(parts, errors, strict=True)):
+            break  # too far off for a Newton step to mend
         pilot = pilot._replace(z=pilot.z + delta)
         bands = [
             replace(band, z=band.z + step, directions=sketch(len(step)) @ np.linalg.solve(hessian, root).T)
@@ -107,29 +103,6 @@ def _from_inside(part: Part, side: Side | None, z: Array | None) -> tuple[Pilot,
     pilot, _, _, (band,), _ = _sample_fit([milder], side, z)
     count = 1.3 * tail * part.system.rows.count + 5 * part.system.size
     return pilot, [replace(band, loss=part.loss, count=count, open_side=sign)]
-
-
-def _tied_fit(few: Sequence[Part], side: Side | None, pilot: Pilot) -> Pilot | None:
-    """The samples' exact optimum, if it passes through many rows."""
-
-    def is_tied(z: Array, reach: float) -> bool:
-        sizes = [np.abs(part.system.whole.residuals(z[slot])) for part, slot in slots(few)]
-        return any(np.count_nonzero(r <= reach) > 0.1 * len(r) + 2 * len(z) for r in sizes)
-
-    if few[0].system.frame.dither or not is_tied(pilot.z, 0.03 * pilot.unit):
-        return None
-    exact = kinked_pilot(few, side, joint_measure(few, pilot.z)[0])
-    return exact if exact.converged and is_tied(exact.z, 1e-7 * exact.unit + exact.noise) else None
-
-
-def dither_for(part: Part, z: Array, pilot: Pilot) -> float:
-    """Far above rounding, and far below the residuals of the rows that are off the curve."""
-    (few,) = sampled([part])
-    block = few.system.whole.block
-    r = np.abs(few.system.whole.residuals(z))
-    off = r[r > 1e-7 * pilot.unit + pilot.noise]
-    size = max(1e-5 * float(np.quantile(off, 0.25)) if len(off) else pilot.unit, 1e8 * pilot.noise)
-    return size if block.sigma is None else size * float(np.median(block.sigma))
 
 
 def _tail(part: Part) -> float:
@@ -176,30 +149,3 @@ def _kernel_model(part: Part, band: Band, gram: Array) -> tuple[Array, Array]:
     # Directions with no row in the band get a little of the mean density.
     least = 1e-3 * np.median(hessian.diagonal() / np.maximum(gram.diagonal(), 1e-300))
     return pull, hessian + (least + 1e-6 / band.unit) * (gram + 1e-9 * gram.trace() * np.eye(len(gram)))
-
-
-def guarded_pilot(parts: Sequence[Part], side: Side | None, centre: Array) -> Pilot | Nearer | None:
-    """The optimum of folded parts if it leaves their guards alone, or else a point nearer the true one."""
-    if not all(part.system.rows.count for part in parts):
-        return None
-    guarded, slopes = zip(*(_with_guards(part, centre[slot]) for part, slot in slots(parts)), strict=True)
-    found = kinked_pilot(guarded, side, joint_measure(parts, centre)[0])
-    if found.slopes is None:
-        return found if all(part.pull is None for part in parts) else None
-    counts = [part.system.rows.count for part in parts]
-    for own, reached, count in zip(slopes, found.slopes, counts, strict=True):
-        if (np.abs(reached[count:] - own) > 1e-4).any():
-            return Nearer(found.z)
-    return found._replace(slopes=[each[:count] for each, count in zip(found.slopes, counts, strict=True)])
-
-
-def _with_guards(part: Part, centre: Array) -> tuple[Part, Array]:
-    """The part with its guards as rows, less their share of the pull; and their folded slopes."""
-    if part.guards is None or part.pull is None:
-        return part, np.empty(0)
-    system = part.system.on(join([part.system.rows.held.rescaled(1.0), part.guards]))
-    view, count = system.whole, part.system.rows.count
-    slopes = part.loss.slope(view.residuals(centre))
-    slopes[:count] = 0
-    pull = part.pull - view.matrix.tdot(weighted(slopes, view.weights))
-    return replace(part, system=system, pull=pull), slopes[count:]

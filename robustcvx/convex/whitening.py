@@ -119,7 +119,8 @@ def bases_for_functions(system: System) -> list[System]:
     stretch = np.linalg.svd(system.frame.basis, compute_uv=False)
     if stretch[0] < 1e3 * stretch[-1]:
         return [system]
-    return [system, stiffened(system, np.eye(system.size) / (30 * stretch[-1]))]
+    least = max(stretch[-1], 1e-20 * stretch[0])
+    return [system, stiffened(system, np.eye(system.size) / (30 * least))]
 
 
 def undetermined(design: Design, rows: Rows, free: Array) -> SpecError:

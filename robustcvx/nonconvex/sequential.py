@@ -72,6 +72,10 @@ class Sequence:
             side = Side(statement, np.diag(1 / lengths), np.full(len(coef), unit), 1.0)
             side.scale, zero = unit, np.zeros(len(coef))
             move = side.stepper(np.eye(len(coef)), zero, unit)(zero)
+            if side.has_cones and (size := np.abs(move).max()) < 1e-2 * unit:
+                # A cone solver stops a little inside, by a share of the unit, which would cost the objective.
+                finer = side.stepper(np.eye(len(coef)), zero, max(size, 1e-6 * unit))(zero)
+                move = finer if np.isfinite(finer).all() else move
             if not np.isfinite(move).all():
                 return None
             for _ in range(30):

@@ -193,7 +193,7 @@ class Case:
         return cp.Constant(0), make.get(self.side, list)()
 
     def is_well_posed(self):
-        if self.model == "decay" and self.side == "none" and self.loss in ("l2", "l1", "quantile", "linf"):
+        if self.model == "decay" and self.side != "norm1" and self.loss in ("l2", "l1", "quantile", "linf"):
             rates = np.geomspace(1e-3, 100, 31)
             if np.argmin([self._best_at(rate) for rate in rates]) in (0, len(rates) - 1):
                 return False  # the optimum is a line or a spike, which no finite parameters give
@@ -203,9 +203,14 @@ class Case:
         return len(stretch) == matrix.shape[1] and stretch[-1] > 1e-6 * stretch[0]
 
     def _best_at(self, rate):
-        c, shape = cp.Variable(2), np.expm1(-rate * (self.x - self.x.min()))
-        r = cp.multiply(1 / self.sigma, self.y - c[0] * shape / np.ptp(shape) - c[1])
-        return by_hand.minimum(by_hand.loss_expression(self.loss, self.tau, r, self.weights))
+        c = cp.Variable(2)
+
+        def curve(x, derivative=0):
+            return c[0] * np.expm1(-rate * x) / np.expm1(-rate * 4) + c[1]
+
+        r = cp.multiply(1 / self.sigma, self.y - curve(self.x))
+        objective = by_hand.loss_expression(self.loss, self.tau, r, self.weights)
+        return by_hand.minimum(objective, self.side_terms(c, curve)[1]) or np.inf
 
     def fault(self, fit):
         """What is wrong with the fit, or None."""

@@ -107,7 +107,7 @@ class LinearFit:
             return False
         close = self.task.on_curve(self.coef)
         held = self.task.on_curve(l1_fit(self.system.over(close.rows), self.statement))
-        return len(held.rows.held.y) >= len(close.rows.held.y)
+        return held.rows.held.total >= close.rows.held.total > self.task.rows.held.total / 2
 
     def solve(self, solver: InForce | None) -> Solution:
         name = (solver or Solver()).name

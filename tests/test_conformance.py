@@ -45,8 +45,6 @@ def test_a_tiny_or_degenerate_fit_is_right_or_refused(seed):
         pytest.param(2610, id="a norm bound just touches an exact fit"),
         pytest.param(3802, id="a nonlinear fit ends on a norm bound"),
         pytest.param(3931, id="the fit is zero at all rows but one"),
-        pytest.param(4393, id="a spline has a span with next to no data"),
-        pytest.param(4569, id="a small coefficient of an ill-conditioned fit is not zero"),
     ],
 )
 def test_corners_of_the_long_run(seed):

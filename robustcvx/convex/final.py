@@ -52,7 +52,7 @@ def solve_folded(
             if side is not None:
                 side.planes.working |= side.planes.slack(z) < 1e6 * unit
                 unit = max(unit, 1e-3 * side.cone_size(z))
-            everything, anchor = True, max(anchor, 1.0 * is_optimal)
+            everything, anchor = True, max(anchor, float(is_optimal and solution.status != cp.UNBOUNDED))
             continue
         step = np.ravel(solution.primal_vars[folded.step.id])[: len(z)]
         if side is not None and not folded.read(solution):

@@ -19,7 +19,7 @@ from robustcvx.convex.solvers import Solver
 from robustcvx.convex.start import Start, rough_start
 from robustcvx.convex.statement import Statement, items
 from robustcvx.convex.system import Part, System
-from robustcvx.convex.whitening import stiffened, undetermined, whiten
+from robustcvx.convex.whitening import inverse, stiffened, undetermined, whiten
 from robustcvx.data.rows import join
 from robustcvx.errors import SolverError
 from robustcvx.models.matrix import diagonal, slices
@@ -135,7 +135,7 @@ class Problem:
         if side is not None and side.statement.has_functions and not side.planes.has_series:
             # What a lasso or a sign constraint holds at zero is zero, not the solver's last digits.
             lengths = np.linalg.norm(self.basis, axis=1)
-            effects = np.linalg.norm(np.linalg.pinv(self.basis / lengths[:, None]), axis=0) / lengths
+            effects = np.linalg.norm(inverse(self.basis), axis=0)
             coef[np.abs(coef) < optimum.unit * np.minimum(1e-8 * lengths, 1e-7 / effects)] = 0
         return coef
 
@@ -156,7 +156,7 @@ class Problem:
         """Whether the user's functions are broken by more than rounding on the model's own coefficients."""
         assert self.side is not None
         coef, side = self.basis @ optimum.z, self.side
-        size = np.abs(coef).max() + optimum.unit * np.linalg.svd(self.basis, compute_uv=False)[-1]
+        size = np.abs(coef).max() + optimum.unit / np.linalg.norm(inverse(self.basis), 2)
         return bool(side.statement.violation(coef, side.others * side.conic.units) > 3e-8 * size)
 
     def to_cvxpy(self, tasks: Sequence[Task], statement: Statement) -> tuple[Any, list[Curve]]:

@@ -25,7 +25,7 @@ def exchange(
         worst, farther = _farther(part, z, level, batch)
         if attempt and farther is None:
             return z, worst
-        kept += [] if farther is None else [farther._replace(weights=None)]
+        kept.append((system.rows.sample(batch) if farther is None else farther)._replace(weights=None))
         few, unit = part.on(system.on(join(kept))), max(worst, pilot.unit)
         found = solve(few, z, unit)
         if found is None:

@@ -84,6 +84,7 @@ def newton(
     done, drop = np.zeros(blends.shape, bool), np.full(blends.shape, 10.0)
     # The ridge bounds the step in directions that no row resists, as when all rows there are outliers.
     ridge = 1e-11 * sum(part.system.rows.total for part in parts) * np.min(small / unit) * np.eye(z.shape[-1])
+    nil = 1e-12 * small * small  # a change of the loss that is of no account
     pull, hessian = joint_model(parts, z, blends)
     for iteration in range(limit):
         tick("pilot_iterations")
@@ -92,6 +93,9 @@ def newton(
         delta = stepper(side, hessian + ridge, z, unit)(pull)
         size = largest(delta)
         is_last = ~done & (size <= np.maximum(tolerance / (1 + 100 * blends) * small, noise))
+        if side is not None and iteration > 15 and not side.is_smooth and blends.item() < 10:
+            # Along directions that no row resists, the steps are the noise of the constraints' solver.
+            is_last |= (size < 0.03 * small) & (abs(delta @ hessian @ delta) + abs(pull @ delta) < 1e3 * nil)
         z, done = np.where(is_last, z + delta, z), done | is_last
         if (done | (blends > 1e8)).all():
             break
@@ -105,7 +109,7 @@ def newton(
             is_good = is_usable & (size < 0.1 * reach) & (total(pull - new_pull, delta) / 2 <= allowed)
             if (is_usable & ~is_good).any():
                 excess = objective_change(parts, z, delta) + total(pull, delta)
-                is_good = is_good | (is_usable & (excess <= allowed))
+                is_good = is_good | (is_usable & (excess <= allowed + nil))
             if z.ndim > 1:  # a stack's steps come from no Cholesky factor, so they may not point downhill
                 is_good = is_good & (allowed > 0)
         z = np.where(is_good, z + delta, z)

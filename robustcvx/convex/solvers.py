@@ -110,6 +110,8 @@ class Solver:
                 raise SolverError(f"{self.name} failed: {type(error).__name__}: {error}") from error
             if self._family == DEFAULT and solution.status == cp.OPTIMAL_INACCURATE:
                 solution.status = cp.OPTIMAL
+            if not all(np.isfinite(values).all() for values in solution.primal_vars.values()):
+                solution.status = cp.SOLVER_ERROR
             record("solver_status", solution.status)
             tick("rounds")
             tick("iterations", solution.attr.get("num_iters") or 0)

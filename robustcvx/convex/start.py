@@ -89,6 +89,7 @@ def joint_measure(parts: Sequence[Part], z: Array) -> tuple[Start, list[Array]]:
 def held_start(parts: Sequence[Part], side: Side, z: Array) -> Start:
     """From a free fit z, a rough fit under the constraints and penalties, which may hold it far away."""
     start, residuals = joint_measure(parts, z)
+    failures = 0
     for _ in range(30):
         unit = side.scale = start.unit.item()
         models = [
@@ -100,7 +101,10 @@ def held_start(parts: Sequence[Part], side: Side, z: Array) -> Start:
         hessian = hessian + 1e-9 * hessian.diagonal().max() * np.eye(len(z))
         delta = stepper(side, hessian, start.z, unit)(pull)
         if not np.isfinite(delta).all():
-            raise SolverError("No curve was found that meets the constraints and has finite penalties.")
+            if (failures := failures + 1) > 2:
+                raise SolverError("No curve was found that meets the constraints and has finite penalties.")
+            start = start._replace(unit=300 * start.unit)  # they may be very far from a close fit
+            continue
         start, residuals = joint_measure(parts, start.z + delta)
         if 0.5 * unit < start.unit < 2 * unit:
             break

@@ -101,13 +101,19 @@ def _refine(rows: Rows, frame: Frame, gram: Array, extra: Array | None) -> tuple
 
 def stiffened(system: System, penalty: Array) -> System:
     """The system in a basis that also tames ‖penalty · c‖², where that outweighs the mean of r²."""
-    rows = penalty @ system.frame.basis
-    if np.square(rows).sum() < _PLAIN:
+    if np.square(penalty @ system.frame.basis).sum() < _PLAIN:
         return system
-    _, stiffness, directions = np.linalg.svd(rows)
-    stiffness = np.pad(stiffness, (0, system.size - len(stiffness)))
-    basis = system.frame.basis @ directions.T / np.hypot(1, stiffness)
+    stacked = np.vstack([penalty, inverse(system.frame.basis)])
+    lengths = np.linalg.norm(stacked, axis=0)
+    _, stretch, directions = np.linalg.svd(stacked / lengths, full_matrices=False)
+    basis = directions.T / np.maximum(stretch, 1e-15) / lengths[:, None]
     return System(system.rows, replace(system.frame, basis=basis, lengths=1.0))
+
+
+def inverse(basis: Array) -> Array:
+    """Accurate also when the coefficients have very different units."""
+    lengths = np.linalg.norm(basis, axis=1)
+    return np.linalg.inv(basis / lengths[:, None]) / lengths
 
 
 def bases_for_functions(system: System) -> list[System]:
@@ -116,10 +122,9 @@ def bases_for_functions(system: System) -> list[System]:
     The user's functions are about the model's own coefficients. Where they hold a direction that the data
     barely see, a basis that suits the data blurs them.
     """
-    stretch = np.linalg.svd(system.frame.basis, compute_uv=False)
-    if stretch[0] < 1e3 * stretch[-1]:
+    least = 1 / np.linalg.norm(inverse(system.frame.basis), 2)
+    if np.linalg.norm(system.frame.basis, 2) < 1e3 * least:
         return [system]
-    least = max(stretch[-1], 1e-20 * stretch[0])
     return [system, stiffened(system, np.eye(system.size) / (30 * least))]
 
 

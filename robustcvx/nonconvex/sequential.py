@@ -6,6 +6,7 @@ Newton corrections then bring the step back onto the constraints, and it is kept
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -124,7 +125,7 @@ class Sequence:
         point, damping = self._point(start, np.inf), 1e-4
         size = self.task.rows.total if self.loss.is_sum else 1.0
         gains: list[float] = []
-        for _ in range(500):
+        for _ in range(300):
             scale, lengths = (
                 self.surface.scale(point.coef),
                 np.maximum(lengths / 2, self._lengths(point.coef)),
@@ -132,10 +133,15 @@ class Sequence:
             if best is not None and self._is_beaten(point, best, gains, scale.unit / lengths):
                 return None
             cost = self.loss.cost(scale.unit) * size
-            step, trial, promised = self._trial(
-                point, np.sqrt(damping * cost) / scale.unit * lengths, lengths
-            )
+            brakes = np.sqrt(damping * cost) / scale.unit * lengths
+            step, trial, promised = self._trial(point, brakes, lengths)
             gain = -np.inf if trial is None else self._gain(point, trial)
+            if trial is not None and gain < 0.3 * promised and len(gains) > 3:
+                # In a curved valley a long step leaves the floor, and one more comes back to it farther on.
+                with suppress(SolverError):
+                    second = self._trial(trial, brakes, lengths)[1]
+                    if second is not None and (more := self._gain(point, second)) > gain:
+                        trial, gain = second, more
             if trial is not None and gain > 0:
                 point = trial
                 gains.append(gain)

@@ -15,6 +15,7 @@ from scipy.special import ndtri
 
 from robustcvx.arrays import Array, weighted
 from robustcvx.data.order import quantile
+from robustcvx.errors import SpecError
 from robustcvx.stats.diagnosis import neighbour_order
 from robustcvx.stats.residuals import Residuals
 from robustcvx.terms.losses import L2
@@ -43,6 +44,8 @@ def moments(residuals: Residuals, kind: str) -> Moments:
     else:
         curvatures, squares = loss.curvature(r), slopes * slopes
         mean = max(residuals.mean(curvatures), 0.2 * residuals.mean(loss.weight(r)))
+        if mean < 1e-100:
+            raise SpecError("No interval is valid: the loss ignores every row. Raise f_scale.")
         correction = 1 + (1 - 1 / inflation) * min(residuals.mean(np.square(curvatures - mean)) / mean**2, 3)
         spread = correction**2 * residuals.mean(squares) * inflation
         # A redescending loss ignores far rows, and so must their leverage be.

@@ -137,7 +137,7 @@ def test_a_memory_map_is_never_loaded_whole(mapped):
 
 
 def test_a_cluster_gives_the_same_fit(client):
-    with dask.config.set(scheduler=client):
+    with client.as_current(), dask.config.set(scheduler="distributed"):
         found = solved(chunked(X), chunked(Y), "constraints")
         assert_same_optimum(found, in_memory("constraints"))
         close(found.fitted[-5:].compute(), in_memory("constraints").fitted[-5:], atol=1e-5)
@@ -154,7 +154,7 @@ def test_a_worker_that_dies_during_a_fit_changes_nothing(client, tmp_path):
         assert os.getpid() != own_process
         os._exit(1)
 
-    with dask.config.set(scheduler=client):
+    with client.as_current(), dask.config.set(scheduler="distributed"):
         y = chunked(Y).map_blocks(die_once, meta=np.empty(0))
         spec = rc.ProblemSpec(chunked(X), y, model="legendre:4", loss="l1")
         fuse.touch()

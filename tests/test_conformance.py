@@ -45,6 +45,16 @@ def test_a_tiny_or_degenerate_fit_is_right_or_refused(seed):
         pytest.param(2610, id="a norm bound just touches an exact fit"),
         pytest.param(3802, id="a nonlinear fit ends on a norm bound"),
         pytest.param(3931, id="the fit is zero at all rows but one"),
+        pytest.param(4393, id="a spline has a span with next to no data"),
+        pytest.param(4569, id="a small coefficient of an ill-conditioned fit is not zero"),
+        pytest.param(5342, id="a sharp bisquare under a norm bound"),
+        pytest.param(5789, id="a pin breaks a fit through all rows"),
+        pytest.param(6386, id="a penalised spline barely reaches its last span"),
+        pytest.param(6545, id="the summary of a fit that ignores every row"),
+        pytest.param(7839, id="a nonlinear minimax fit in a curved valley"),
+        pytest.param(7922, id="a norm bound far from an exact fit"),
+        pytest.param(12493, id="a minimax fit with no residual"),
+        pytest.param(12973, id="a lasso on tall counts, most of them on the curve"),
     ],
 )
 def test_corners_of_the_long_run(seed):

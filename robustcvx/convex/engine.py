@@ -10,7 +10,7 @@ import numpy as np
 from robustcvx.arrays import Array
 from robustcvx.convex.band import Band, narrow_bands
 from robustcvx.convex.final import solve_folded
-from robustcvx.convex.fold import Nearer, presolved, summed_loss
+from robustcvx.convex.fold import Disagreement, Nearer, presolved, summed_loss
 from robustcvx.convex.guards import guarded_pilot
 from robustcvx.convex.minimax import exchange, native_minimax
 from robustcvx.convex.pilot import Pilot, find_pilot, is_tall
@@ -48,7 +48,10 @@ def minimise(
             inner = guarded_pilot(kept, side, centre)
             if not isinstance(inner, Pilot):
                 return inner
-            return _finish(kept, side, solver if presolve else None, inner, False).z
+            try:
+                return _finish(kept, side, solver if presolve else None, inner, False).z
+            except Disagreement:
+                return None
 
         z, losses = presolved(parts, bands, solve_kept)
         if side is None and len(parts) == 1:

@@ -32,6 +32,7 @@ def solve_folded(
     # Nearly parallel planes stall ADMM, and a flat objective can fail any solver. A pull towards z, which
     # vanishes at the optimum, makes the problem strongly convex.
     anchor = 100.0 * (is_optimal and side is not None and side.planes.has_series and solver.needs_anchor)
+    short = 3e-3 if anchor else 1e-7
     for attempt in range(100):
         if attempt == 5 and side is not None:  # cutting planes close in on a clash only slowly
             raise_if_clashing(side.statement, np.zeros(side.size), first_unit * side.y_per_residual)
@@ -74,7 +75,7 @@ def solve_folded(
             continue
         if side is None:
             return answer
-        if anchor and np.abs(step).max() > 3e-3:
+        if anchor and np.abs(step).max() > short:
             z, anchor = answer, anchor / 3
             continue
         if side.has_cones and side.conic.violation(np.r_[answer, side.others]) > allowed:

@@ -22,6 +22,10 @@ from robustcvx.errors import SolverError
 from robustcvx.running import tick
 
 
+class Disagreement(SolverError):
+    """No band gave an optimum. If the rows were themselves a band, a wider one may."""
+
+
 class Nearer(NamedTuple):
     """No optimum yet, but a better point to fold at."""
 
@@ -128,7 +132,7 @@ def presolved(
         bands = [
             _mended(*each, attempt) for each in zip(bands, own, (wrong for wrong, _ in checks), strict=True)
         ]
-    raise SolverError("The solver found no optimum that all rows agree with. Try another solver.")
+    raise Disagreement("The solver found no optimum that all rows agree with. Try another solver.")
 
 
 def _wider(band: Band) -> Band:

@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 import robustcvx as rc
-from benchmarks.problems import rising_rows, wavy
+from benchmarks.problems import wavy
 
 
 def peak():
@@ -33,7 +33,11 @@ made = []
 
 def _chunk(block_id):
     made.append(block_id)
-    return np.array(rising_rows(10**6, block_id[1]))
+    rng = np.random.default_rng(block_id[1])
+    x = rng.uniform(-1, 1, 10**6)
+    return np.array(
+        [x, 2 * np.tanh(5 * x) + rng.normal(0, 0.4, 10**6) * (1 + 19 * (rng.random(10**6) < 0.05))]
+    )
 
 
 def on_dask(count, loss):

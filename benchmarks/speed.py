@@ -33,7 +33,10 @@ def main(names):
             if not excess <= race.tolerance:
                 is_wrong, verdict = True, f"{verdict} WRONG by {excess:.1e}"
             peer = f"{name}, {shown(finished[name][0])}"
-            print(f"| {race.label} | {shown(seconds)} | {peer} | {ratio:.3g}× | {verdict} |", flush=True)
+            print(
+                f"| {race.label} | {shown(seconds)} | {peer} | {float(f'{ratio:.3g}'):,g}× | {verdict} |",
+                flush=True,
+            )
     return int(is_wrong)
 
 

@@ -118,19 +118,15 @@ def presolved(
                 break
             bands = [_wider(band) for band in bands]
             continue
-        if isinstance(z, Nearer):
-            bands = [
-                replace(band, z=z.z[slot], count=(1.4 + 0.5 * attempt) * band.count, tried=())
-                for band, (_, slot) in zip(bands, slots(parts), strict=True)
-            ]
-            continue
+        z, least = (z.z, 1) if isinstance(z, Nearer) else (z, 0)
         own = [z[slot] for _, slot in slots(parts)]
         checks = list(map(check, parts, folded, bands, own))
-        if not any(wrong for wrong, _ in checks):
+        if not least and not any(wrong for wrong, _ in checks):
             return z, [loss for _, loss in checks]
         tick()
         bands = [
-            _mended(*each, attempt) for each in zip(bands, own, (wrong for wrong, _ in checks), strict=True)
+            _mended(*each, attempt)
+            for each in zip(bands, own, (max(wrong, least) for wrong, _ in checks), strict=True)
         ]
     raise Disagreement("The solver found no optimum that all rows agree with. Try another solver.")
 
@@ -150,8 +146,10 @@ def _mended(band: Band, z: Array, wrong: int, attempt: int) -> Band:
             if attempt < 4 or not band.loss.is_convex
             else _wider(band)
         )
-    if band.guarding and wrong > 0.02 * band.count:
-        return replace(band, z=z, count=1.4 * band.count, tried=())
+    if band.guarding:  # take in the rows that were crossed; or, if they are many, move the band
+        is_few = wrong < 0.1 * band.count
+        band = replace(band, count=(1.4 + 0.5 * attempt) * band.count)
+        return replace(band, tried=(*band.tried, z)) if is_few else replace(band, z=z, tried=())
     if wrong > 2 * band.count + 50:
         return _wider(band)
     band = replace(band, tried=(*band.tried, z))

@@ -16,9 +16,8 @@ from robustcvx.convex.system import Part, System
 from robustcvx.terms.losses import Loss
 from robustcvx.terms.scaled import ScaledLoss
 
-STACK_ENTRIES = (
-    70_000  #: fits × rows in one stack: enough to hide Python's overhead, yet near the cache's size
-)
+#: Fits × rows in one stack: enough to hide Python's overhead, yet near the cache's size.
+STACK_ENTRIES = 100_000
 
 
 class Stacked(NamedTuple):

@@ -35,9 +35,8 @@ def _chunk(block_id):
     made.append(block_id)
     rng = np.random.default_rng(block_id[1])
     x = rng.uniform(-1, 1, 10**6)
-    return np.array(
-        [x, 2 * np.tanh(5 * x) + rng.normal(0, 0.4, 10**6) * (1 + 19 * (rng.random(10**6) < 0.05))]
-    )
+    noise = rng.normal(0, 0.4, len(x)) * (1 + 19 * (rng.random(len(x)) < 0.05))
+    return np.array([x, 2 * np.tanh(5 * x) + noise])
 
 
 def on_dask(count, loss):

@@ -32,9 +32,9 @@ def main(names):
             verdict += ", missed" * bool(race.target and ratio < race.target)
             if not excess <= race.tolerance:
                 is_wrong, verdict = True, f"{verdict} WRONG by {excess:.1e}"
-            peer = f"{name}, {shown(finished[name][0])}"
+            peer, rounded = f"{name}, {shown(finished[name][0])}", float(f"{ratio:.3g}")
             print(
-                f"| {race.label} | {shown(seconds)} | {peer} | {float(f'{ratio:.3g}'):,g}× | {verdict} |",
+                f"| {race.label} | {shown(seconds)} | {peer} | {rounded:,g}× | {verdict} |",
                 flush=True,
             )
     return int(is_wrong)

@@ -81,7 +81,7 @@ class Band:
         slope, curvature = self.model(r)
         mismatch = self.loss.slope(new) - (slope if curvature is None else slope - curvature * moved)
         allowed = (
-            (1e-7 if self.loss.is_convex else 1e-5 * self.leniency) * self.loss.cost(self.unit) / self.unit
+            (1e-7 if self.loss.is_convex else 1e-5) * self.leniency * self.loss.cost(self.unit) / self.unit
         )
         rows = np.flatnonzero(np.abs(mismatch) > (allowed if curvature is None else allowed + self.noise))
         return rows[self.distance(new[rows]) > 3e-9 * self.unit + self.noise]

@@ -143,7 +143,7 @@ def _mended(band: Band, z: Array, wrong: int, attempt: int) -> Band:
     if not band.loss.breaks or not band.loss.is_convex:  # one more Newton step
         return (
             replace(band, z=z, leniency=min(3 * band.leniency, 300))
-            if attempt < 4 or not band.loss.is_convex
+            if attempt < 12 or not band.loss.is_convex
             else _wider(band)
         )
     if band.guarding:  # take in the rows that were crossed; or, if they are many, move the band

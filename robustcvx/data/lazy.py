@@ -56,8 +56,12 @@ class LazyRows(Rows):
         return [None if field is None else field[start : start + _MAPPED_CHUNK] for field in self.fields]
 
     def _chunks(self) -> list[Any]:
+        """Optimised one by one, columns with a common source would each compute it."""
         count = len(self.fields[1].chunks[0])
-        return [[None] * count if field is None else field.to_delayed().ravel() for field in self.fields]
+        return [
+            [None] * count if field is None else field.to_delayed(optimize_graph=False).ravel()
+            for field in self.fields
+        ]
 
     def changed(self, change: Callable[[Block], Block]) -> Rows:
         other = copy.copy(self)

@@ -174,12 +174,9 @@ class Folded:
 
 def _typical_weight(part: Part) -> float:
     weights = part.system.rows.held.weights
-    if weights is None or not part.loss.is_sum:
-        return 1.0
-    if len(weights):
-        return float(weights.mean())
-    assert part.hessian is not None
-    return float(part.hessian.diagonal().max()) / 100 or 1.0
+    if not part.system.rows.count and part.hessian is not None:
+        return float(part.hessian.diagonal().max()) / 100 or 1.0
+    return 1.0 if weights is None or not len(weights) or not part.loss.is_sum else float(weights.mean())
 
 
 def _root(hessian: Array) -> Array:

@@ -21,9 +21,9 @@ from robustcvx.running import running
 from robustcvx.spec import ProblemSpec
 from robustcvx.stats.diagnosis import fitting_kind
 from robustcvx.stats.outliers import flagger
-from robustcvx.stats.residuals import Residuals, scaled_residuals
+from robustcvx.stats.residuals import Residuals
 from robustcvx.stats.uncertainty import Uncertainty, uncertainty
-from robustcvx.task import Solution, Task
+from robustcvx.task import Solution, Task, scaled_residuals
 from robustcvx.terms.curve import MAX_DERIVATIVE, term_points
 from robustcvx.terms.losses import L2
 from robustcvx.terms.scaled import ScaledLoss

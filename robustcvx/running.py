@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -107,7 +108,5 @@ def running(time_limit: float | None = None) -> Iterator[Run]:
 
 def progress(total: int, label: str) -> Any:
     """A progress bar that appears only after a second of work, on a terminal or in a notebook."""
-    import sys
-
     in_notebook = "ipykernel" in sys.modules
     return tqdm(total=total, desc=label, delay=1, leave=False, disable=False if in_notebook else None)

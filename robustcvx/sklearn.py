@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from robustcvx import shortform
-from robustcvx.arrays import Array
+from robustcvx.arrays import Array, r_factor
 from robustcvx.data.columns import Column, read
 from robustcvx.data.intake import Data
 from robustcvx.dispatch import solve
@@ -124,7 +124,7 @@ def _independent(x: Array, has_intercept: bool) -> Array:
         x = np.column_stack([np.ones(len(x)), x - np.median(x, axis=0)])
     # Scaling columns and rows changes no rank, and stops one wild row from making columns look alike.
     x = x / [np.median(np.abs(column[column != 0])) if column.any() else 1.0 for column in x.T]
-    factor: Any = np.linalg.qr(x / np.abs(x).max(axis=1, keepdims=True, initial=1.0), mode="r")
+    factor = r_factor(x / np.abs(x).max(axis=1, keepdims=True, initial=1.0))
     basis, kept = np.empty((len(factor), 0)), []
     for at, column in enumerate(factor.T):
         rest = column - basis @ (column @ basis)

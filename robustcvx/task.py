@@ -17,6 +17,11 @@ from robustcvx.spec import ProblemSpec
 from robustcvx.terms.losses import Loss
 
 
+def scaled_residuals(design: Design, coef: Array, block: Block) -> Array:
+    r = block.y - design.predict(block.x, coef)
+    return r if block.sigma is None else r / block.sigma
+
+
 @dataclass(frozen=True)
 class Task:
     """A spec with its degree and strengths chosen. Refits change its rows or its loss."""

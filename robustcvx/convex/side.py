@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from robustcvx.arrays import Array
+from robustcvx.arrays import Array, r_factor
 from robustcvx.convex.conic import Cones, no_cones
 from robustcvx.convex.planes import Planes
 from robustcvx.convex.statement import Statement
@@ -77,9 +77,7 @@ class Side:
     def _drop_idle(self, z: Array) -> None:
         """Work with the planes that held the last step, and as many of the nearest others."""
         planes = self.planes
-        holds = planes.is_equality | (
-            np.pad(self.multipliers, (0, len(planes.rows) - len(self.multipliers))) > 0
-        )
+        holds = planes.is_equality | (self._held() > 0)
         idle = np.flatnonzero(planes.working & ~holds)
         planes.working[idle[np.argsort(planes.slack(z)[idle])[holds.sum() + 20 :]]] = False
 
@@ -106,7 +104,7 @@ class Side:
     def _conic(self, hessian: Array, pull: Array, z: Array, unit: float) -> Array:
         conic, planes = self.conic, self.planes
         v = np.concatenate([z, self.others])
-        slack, shortfall = conic.b - conic.A @ v, planes.shortfall(z)
+        slack, shortfall = self._slack(z), planes.shortfall(z)
         broken = np.r_[
             -slack[conic.is_inequality], np.abs(slack[: conic.cones.zero]), shortfall[planes.working]
         ]
@@ -142,11 +140,18 @@ class Side:
         self.others = self.others + step[self.size :]
         return step[: self.size]
 
+    def _held(self) -> Array:
+        """The multipliers, with zeros for the planes that were cut since."""
+        return np.pad(self.multipliers, (0, len(self.planes.rows) - len(self.multipliers)))
+
+    def _slack(self, z: Array) -> Array:
+        """That of the cone program's rows."""
+        return np.asarray(self.conic.b - self.conic.A @ np.concatenate([z, self.others]))
+
     def cone_size(self, z: Array) -> float:
         """How large the curved cones are at z. Steps far smaller than that are lost on a solver."""
-        conic = self.conic
-        slack = conic.b - conic.A @ np.concatenate([z, self.others])
-        return float(np.abs(slack[conic.cones.zero + conic.cones.nonneg :]).max(initial=0))
+        cones = self.conic.cones
+        return float(np.abs(self._slack(z)[cones.zero + cones.nonneg :]).max(initial=0))
 
     def assemble(self, z: Array, equal: Array, unequal: Array, kept: Array) -> tuple[Any, Array, Cones]:
         """Some planes and ``kept`` rows of the cone program, in steps from z. A is reused while they stay."""
@@ -161,14 +166,14 @@ class Side:
             cones = conic.cones._replace(zero=zero + len(equal), nonneg=conic.cones.nonneg + len(unequal))
             self._assembled = key, sp.csc_array(A), cones
         room, zero = self.planes.slack(z), self.conic.cones.zero
-        slack = (self.conic.b - self.conic.A @ np.concatenate([z, self.others]))[kept]
+        slack = self._slack(z)[kept]
         b = np.concatenate([room[equal], slack[:zero], room[unequal], slack[zero:]])
         return self._assembled[1], b, self._assembled[2]
 
     def narrow(self, z: Array, unit: float) -> None:
         """Work only with the planes that hold z, or nearly: near-twins trouble first-order solvers."""
         planes = self.planes
-        held = np.pad(self.multipliers, (0, len(planes.rows) - len(self.multipliers)))
+        held = self._held()
         is_first = np.arange(len(held)) < sum(len(condition.rows) for condition in planes.conditions)
         is_close = is_first & (planes.slack(z) < 1e-3 * unit)
         planes.working = planes.is_equality | is_close | (held > 1e-6 * held.max(initial=0))
@@ -186,12 +191,12 @@ class Side:
         own = step[: self.size] if len(self.others) else step
         objective: Any = 0.0
         constraints: list[Any] = []
-        slack = self.conic.b - self.conic.A @ v
+        slack = self._slack(z)
         kept = ~self.conic.is_inequality | (slack < _IDLE * unit * (1e6 if everything else 1))
         if self.has_cones:
             objective, constraints, read_cones = self.conic.keeping(kept).to_cvxpy(step, v, unit, cost)
         if len(self.squares):
-            factor = np.linalg.qr(self.squares[:, :-1], mode="r") * (unit / np.sqrt(cost))
+            factor = r_factor(self.squares[:, :-1]) * (unit / np.sqrt(cost))
             objective = objective + cp.sum_squares(factor @ own) - (unit / cost * self.penalty_pull(z)) @ own
         equal, unequal = planes.is_equality, planes.working & ~planes.is_equality
         room, groups = planes.slack(z) / unit, []
@@ -220,7 +225,7 @@ class Side:
     def report(self, coef: Array) -> tuple[list[Any], dict[int, Array]]:
         """The duals in the user's units, and the values of the user's variables."""
         planes = self.planes
-        multipliers = np.pad(self.multipliers, (0, len(planes.rows) - len(self.multipliers))) / planes.lengths
+        multipliers = self._held() / planes.lengths
         conic_duals = self.conic.mixing.T @ self.conic_duals
         return self.statement.report(
             coef, self.others * self.conic.units, planes.by_condition(multipliers), conic_duals

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robustcvx.arrays import EPS, Array, clip, total, weighted
+from robustcvx.arrays import EPS, Array, clip, r_factor, total, weighted
 from robustcvx.convex.newton import curvatures
 from robustcvx.convex.start import ABOVE_ROUNDING
 from robustcvx.data.rows import Block, Sums
@@ -15,7 +15,7 @@ from robustcvx.errors import SolverError
 from robustcvx.models.differences import precision
 from robustcvx.nonconvex.scipy_fit import LeastSquares, rooted, triangle
 from robustcvx.scale import median_scale, rounding
-from robustcvx.task import Task
+from robustcvx.task import Task, scaled_residuals
 from robustcvx.terms.losses import Loss
 
 _FAR = 1e6  #: SciPy compares whole costs, so it sees no residual on a tail beyond this many f_scale
@@ -39,8 +39,7 @@ class Surface:
         return rows.sum(function) if rows.is_lazy else function(rows.held)
 
     def residuals(self, block: Block, coef: Array) -> Array:
-        r = block.y - self.design.predict(block.x, coef)
-        return r if block.sigma is None else r / block.sigma
+        return scaled_residuals(self.design, coef, block)
 
     def jacobian(self, block: Block, coef: Array) -> Array:
         """The derivatives of the fitted values over sigma."""
@@ -131,7 +130,7 @@ def _scipy(surface: Surface, loss: Loss, start: Array, solver: LeastSquares) -> 
         def each(block: Block) -> Sums:
             root, slope = rooted(loss, residuals(block, coef), block.weights)
             columns = np.vstack([root, surface.jacobian(block, coef).T * -slope]).T
-            return ([np.linalg.qr(columns, mode="r")],)
+            return ([r_factor(columns)],)
 
         return triangle(surface.sum(each)[0]) / norm
 
@@ -180,7 +179,7 @@ def _newton_step(surface: Surface, loss: Loss, coef: Array, unit: float) -> tupl
     def each(block: Block) -> Sums:
         r, matrix = surface.residuals(block, coef), surface.jacobian(block, coef)
         weights = weighted(np.maximum(curvatures(loss, r, 1), loss.weight(r)), block.weights)
-        factor = np.linalg.qr((matrix.T * np.sqrt(weights)).T, mode="r")
+        factor = r_factor((matrix.T * np.sqrt(weights)).T)
         missing = weights - weighted(curvatures(loss, r, 1e-3), block.weights)
         return weighted(loss.slope(r), block.weights) @ matrix, [factor], (matrix.T * missing) @ matrix
 

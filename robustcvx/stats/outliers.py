@@ -10,7 +10,8 @@ from scipy.special import stdtr, stdtrit
 from robustcvx.arrays import Array
 from robustcvx.convex.autoscale import reading_step
 from robustcvx.data.rows import Block
-from robustcvx.stats.residuals import Residuals, scaled_residuals
+from robustcvx.stats.residuals import Residuals
+from robustcvx.task import scaled_residuals
 
 #: A median-based scale is as precise as a standard deviation on this share of the rows.
 MEDIAN_EFFICIENCY = 0.37

@@ -14,8 +14,7 @@ from robustcvx.convex.statement import Statement
 from robustcvx.convex.system import Frame, System, View, plain_operator
 from robustcvx.convex.whitening import whiten
 from robustcvx.data.order import quantile
-from robustcvx.data.rows import Block, Rows
-from robustcvx.models.design import Design
+from robustcvx.data.rows import Rows
 from robustcvx.nonconvex.sequential import tangent_statement
 from robustcvx.scale import NORMAL_MEDIAN, median_scale, on_curve_limit, rounding
 from robustcvx.task import Solution, Task
@@ -23,11 +22,6 @@ from robustcvx.terms.losses import L2
 from robustcvx.terms.scaled import ScaledLoss
 
 _NONLINEAR_RANK = 2e-8  #: finite differences cannot tell a weaker direction from none
-
-
-def scaled_residuals(design: Design, coef: Array, block: Block) -> Array:
-    r = block.y - design.predict(block.x, coef)
-    return r if block.sigma is None else r / block.sigma
 
 
 class Residuals:

@@ -14,8 +14,7 @@ from robustcvx.data.rows import Block, Rows
 from robustcvx.errors import SpecError
 from robustcvx.refits import refits
 from robustcvx.scale import median_scale, rounding
-from robustcvx.stats.residuals import scaled_residuals
-from robustcvx.task import Solution, Task
+from robustcvx.task import Solution, Task, scaled_residuals
 from robustcvx.terms.losses import Loss
 from robustcvx.terms.scaled import Tukey
 
